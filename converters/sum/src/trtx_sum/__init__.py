@@ -1,7 +1,5 @@
 """The sum op, which adds any number of tensors of one shape."""
 
-import operator
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +28,15 @@ def sum_(net: Net, x: list[Tensor]) -> Tensor:
         for size, other in zip(first.sizes, term.sizes, strict=True):
             net.require(net.equal(size, other), "its inputs must have one shape")
     if len(x) <= 2 or not first.is_float:
-        return reduce(operator.add, x)
+        return _in_pairs(x)
     # In fp16, each partial sum would be rounded, and might overflow.
-    return reduce(operator.add, [term.to(np.float32) for term in x]).to(first.dtype)
+    return _in_pairs([term.to(np.float32) for term in x]).to(first.dtype)
+
+
+def _in_pairs(terms: list[Tensor]) -> Tensor:
+    """Along a chain of additions, TensorRT would infer each dynamic shape more slowly than the last."""
+    half = (len(terms) + 1) // 2
+    return terms[0] if len(terms) == 1 else _in_pairs(terms[:half]) + _in_pairs(terms[half:])
 
 
 @hookimpl
