@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from workloads import Workload, built
 import trtx
 from trtx import Array, Graph, Op
 from trtx.ext import installed, open_device
+
+_COPIES = 4
 
 
 def inputs_for(workload: Workload, graph: Graph, work: Path) -> dict[str, Array]:
@@ -38,6 +41,15 @@ def _device_bytes() -> int:
     reserved = driver.cuMemPoolGetAttribute(pool, attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)[1]
     used = driver.cuMemPoolGetAttribute(pool, attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)[1]
     return int(total - free) - int(reserved) + int(used)
+
+
+def _opened(open_: Callable[[], Any], inputs: dict[str, Array]) -> tuple[list[Any], float]:
+    """Several copies of a model that have run, and the MiB of each. CUDA takes 2 MiB at a time, too coarse for one."""
+    before = _device_bytes()
+    copies = [open_() for _ in range(_COPIES)]
+    for copy in copies * 3:
+        copy.run(inputs)
+    return copies, round((_device_bytes() - before) / _COPIES / 2**20, 1)
 
 
 def _nms(graph: Graph) -> Op:
@@ -98,15 +110,9 @@ def compare(workload: Workload, work: Path) -> dict[str, Any]:
     with spare_model.device.activate():
         spare = Peer.load(stem)
         spare.run(inputs)
-        used = [_device_bytes()]
-        peer = Peer.load(stem)
-        for _ in range(3):
-            peer.run(inputs)
-        used.append(_device_bytes())
-        model: Any = trtx.open(f"{stem}.trtx")
-        for _ in range(3):
-            model.run(inputs)
-        used.append(_device_bytes())
+        peers, peer_mib = _opened(partial(Peer.load, stem), inputs)
+        models, trtx_mib = _opened(partial(trtx.open, f"{stem}.trtx"), inputs)
+        peer, model = peers[0], models[0]
         with TrtRunner(spare.engine.create_execution_context(spare.config)) as runner:
             fed = {name: inputs[name] for name in peer.inputs}
             host = {"trtx": partial(model.run, inputs), "peer": partial(peer.run, inputs)}
@@ -117,11 +123,11 @@ def compare(workload: Workload, work: Path) -> dict[str, Any]:
                 "host_us": interleaved(
                     {side: wall(call) for side, call in host.items()}, 3 if workload.shape[0] > 8 else 15
                 ),
-                "memory_mib": dict(zip(("peer", "trtx"), (np.diff(used) / 2**20).round(1).tolist(), strict=True)),
+                "memory_mib": {"peer": peer_mib, "trtx": trtx_mib},
             }
         if workload.nms:
             attrs = installed().converters[_nms(model.graph).type].schema.attributes(_nms(model.graph))
             boxes, scores = peer.run(inputs)
             result["peer_nms_us"] = interleaved({"host": wall(lambda: nms_on_host(boxes, scores, attrs))}, 1)["host"]
-        del peer, spare, runner, host
+        del peers, peer, spare, runner, host
     return result

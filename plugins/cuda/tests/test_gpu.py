@@ -58,6 +58,16 @@ def test_shapes_and_profiles_may_alternate():
         check(model.run({"x": image(seed, shape)})["y"], image(seed, shape))
 
 
+def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory():
+    model = trtx.compile(GRAPH, shapes={"x": RANGE})
+    for seed in range(2):
+        check(model.run({"x": image(seed)})["y"], image(seed))
+    with pytest.raises(trtx.TrtxError, match="out="):
+        model.run({"x": image(2, RANGE[2])}, out={"y": np.empty(1, "float32")})
+    for seed in range(3, 6):
+        check(model.run({"x": image(seed)})["y"], image(seed))
+
+
 def test_a_shape_out_of_range_leaves_the_model_usable(model):
     with pytest.raises(trtx.TrtxError, match="outside the range"):
         model.run({"x": image(0, (9, 3, 16, 16))})

@@ -20,6 +20,13 @@ def check_names(given: Mapping[str, Any], inputs: Mapping[str, TensorType]) -> N
         raise TrtxError(f"Input {missing[0]!r} is missing. Give an array for each of: {expected}.")
 
 
+def check_out(out: Mapping[str, Any], outputs: Sequence[str]) -> None:
+    if not isinstance(out, Mapping):
+        raise TrtxError(f"out must be a dict of arrays by name, not {type(out).__name__}.")
+    if unknown := [name for name in out if name not in outputs]:
+        raise TrtxError(f"The model has no output {unknown[0]!r}. Its outputs: {', '.join(outputs)}.")
+
+
 def host_array(name: str, value: Any, dtype: DType) -> Array:
     """A contiguous array of the input's type. Only another width of the same kind is converted, and only if it fits."""
     try:

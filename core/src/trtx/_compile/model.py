@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trtx._compile.builder import Progress
-from trtx._compile.inputs import check_names, choose_profile, host_array, wrong_type
+from trtx._compile.inputs import check_names, check_out, choose_profile, host_array, wrong_type
 from trtx._compile.program import OutsideDerivedRange, Program
 from trtx._compile.recipe import Recipe
 from trtx._errors import TrtxError
@@ -37,6 +37,7 @@ class Model:
         self.graph, self.settings, self.device, self.program = recipe.graph, recipe.settings, recipe.device, program
         self._recipe = recipe
         self._seen: list[tuple[int, Mapping[str, Shape]]] = []
+        self._chosen: tuple[list[Shape] | None, int] = None, 0
         self._lock = threading.RLock()
         self._closed = False
         if progress:
@@ -63,17 +64,17 @@ class Model:
             if adopted is not None and adopted.dtype != type_.dtype:
                 raise wrong_type(name, adopted.dtype, type_.dtype)
             arrays[name] = host_array(name, inputs[name], type_.dtype) if adopted is None else adopted
-        if out is not None and not isinstance(out, Mapping):
-            raise TrtxError(f"out must be a dict of arrays by name, not {type(out).__name__}.")
-        if unknown := [name for name in out or () if name not in self.graph.outputs]:
-            raise TrtxError(f"The model has no output {unknown[0]!r}. Its outputs: {', '.join(self.graph.outputs)}.")
-        profile = choose_profile(self.settings.profiles, arrays)
+        if out is not None:
+            check_out(out, self.graph.outputs)
+        shapes = [array.shape for array in arrays.values()]
         with self._lock:
+            if shapes != self._chosen[0]:
+                self._chosen = shapes, choose_profile(self.settings.profiles, arrays)
             if self._closed:
                 raise TrtxError("The model is closed. Compile or open it again.")
             while True:
                 try:
-                    return self.executable.run(arrays, profile, stream=stream, out=out or {})
+                    return self.executable.run(arrays, self._chosen[1], stream=stream, out=out or {})
                 except OutsideDerivedRange as outside:
                     self._widen(outside)
 

@@ -13,6 +13,7 @@ from trtx.ext import KernelStore, Program, Registry
 from trtx_cuda import timing
 from trtx_cuda.arrays import DeviceArray, adopt
 from trtx_cuda.driver import Gpu, gpu, stream_handle
+from trtx_cuda.repeat import Repeat
 from trtx_cuda.session import Call, Session, check_target
 
 
@@ -38,6 +39,7 @@ class CudaExecutable:
     def __init__(self, gpu: Gpu, program: Program, registry: Registry, store: KernelStore) -> None:
         self._gpu = gpu
         self._last: list[Call] = []
+        self._repeat: Repeat | None = None
         with gpu:
             self._session = Session(gpu, program, registry)
             # Also at exit, while CUDA is still there.
@@ -50,7 +52,9 @@ class CudaExecutable:
                 raise
 
     def run(self, inputs: Mapping[str, Any], profile: int, *, stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
-        session = self._session
+        if self._repeat and stream is None and not out and self._repeat.fits(inputs, profile):
+            return self._repeat.run(inputs)
+        session, self._repeat = self._session, None
         targets = {name: view for name, array in out.items() if (view := adopt(self._gpu, array, stream))}
         foreign = [array for array in inputs.values() if isinstance(array, DeviceArray)]
         call = Call(profile, targets, on_gpu=bool(foreign))
@@ -78,7 +82,10 @@ class CudaExecutable:
                 check_target(name, array, results[name].shape, results[name].dtype)
                 array[...] = results[name]
             results[name] = array
-        self._last[:] = [] if foreign or targets else [call]
+        self._last.clear()
+        if not foreign and not targets:
+            self._last.append(call)
+            self._repeat = Repeat.of(session, call, inputs)
         return results
 
     def _result(self, call: Call, name: str, stream: int | None, out: Mapping[str, Any]) -> Any:
@@ -92,6 +99,7 @@ class CudaExecutable:
                 self._session.flush()
 
     def close(self) -> None:
+        self._repeat = None
         self._finalizer()
 
     def device_seconds(self, repeats: int) -> list[float]:

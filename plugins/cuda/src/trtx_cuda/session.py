@@ -32,6 +32,7 @@ class Call:
         self.addresses: dict[str, int] = {}
         self.arrays: dict[str, Array] = {}
         self.owners: dict[str, object] = {}
+        self.scratch = 0
         self.uploaded = False
         self.work: list[Stage | HostStep] = []
 
@@ -99,13 +100,13 @@ class Session:
         for name, nbytes in work.nbytes.items():
             call.addresses[name] = self._place(call, name, nbytes, work)
         call.shapes.update(work.shapes)
-        scratch = self.buffers.reserve(_SCRATCH, work.scratch_bytes).address
-        launch(work, call.addresses, scratch, self.stream)
+        call.scratch = self.buffers.reserve(_SCRATCH, work.scratch_bytes).address
+        launch(work, call.addresses, call.scratch, self.stream)
         if work.counted:
-            self._apply_count(work, call, scratch)
+            self._apply_count(work, call)
 
-    def _apply_count(self, stage: Stage, call: Call, address: int) -> None:
-        count = self.transfers.download(address, (), _INT32)
+    def _apply_count(self, stage: Stage, call: Call) -> None:
+        count = self.transfers.download(call.scratch, (), _INT32)
         self.stream.raw.synchronize()
         for name in stage.counted:
             bound, *rest = stage.shapes[name]
