@@ -8,6 +8,7 @@ import pytest
 
 import trtx
 from trtx import Graph, Op, TensorType
+from trtx.ext import is_rtx
 
 pytestmark = pytest.mark.usefixtures("gpu")
 RANGE = ((1, 3, 4, 4), (2, 3, 16, 16), (4, 3, 64, 64))
@@ -66,6 +67,30 @@ def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory():
         model.run({"x": image(2, RANGE[2])}, out={"y": np.empty(1, "float32")})
     for seed in range(3, 6):
         check(model.run({"x": image(seed)})["y"], image(seed))
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_shapes_that_were_forgotten_to_free_memory_run_again(monkeypatch, cache):
+    monkeypatch.setenv("TRTX_SHAPE_MEMORY_BYTES", "0")
+    small = ((1, 3, 2, 2), (1, 3, 3, 3), (1, 3, 3, 3))
+    model = trtx.compile(GRAPH, shapes={"x": [small, RANGE]}, kernels="always", cache=cache)
+    engine = model.executable._session.runners[0]
+    first = engine._kernels
+    for seed, shape in enumerate([RANGE[1], RANGE[1], RANGE[2], small[0], RANGE[0], RANGE[1]] * 2):
+        check(model.run({"x": image(seed, shape)})["y"], image(seed, shape))
+    assert engine._kernels is not first or not is_rtx()
+
+
+@pytest.mark.parametrize("shapes", [RANGE[1], RANGE])
+def test_a_model_that_is_opened_again_takes_the_kernels_that_it_left(tmp_path, shapes):
+    with trtx.compile(GRAPH, shapes={"x": shapes}) as compiled:
+        compiled.save(tmp_path / "model.trtx")
+    used = []
+    for seed in range(3):
+        with trtx.open(tmp_path / "model.trtx") as opened:
+            check(opened.run({"x": image(seed)})["y"], image(seed))
+            used.append(opened.executable._session.runners[0]._kernels)
+    assert used[0] is used[1] is used[2]
 
 
 def test_a_shape_out_of_range_leaves_the_model_usable(model):

@@ -55,6 +55,7 @@ class CudaExecutable:
         if self._repeat and stream is None and not out and self._repeat.fits(inputs, profile):
             return self._repeat.run(inputs)
         session, self._repeat = self._session, None
+        self._last.clear()
         targets = {name: view for name, array in out.items() if (view := adopt(self._gpu, array, stream))}
         foreign = [array for array in inputs.values() if isinstance(array, DeviceArray)]
         call = Call(profile, targets, on_gpu=bool(foreign))
@@ -82,7 +83,6 @@ class CudaExecutable:
                 check_target(name, array, results[name].shape, results[name].dtype)
                 array[...] = results[name]
             results[name] = array
-        self._last.clear()
         if not foreign and not targets:
             self._last.append(call)
             self._repeat = Repeat.of(session, call, inputs)

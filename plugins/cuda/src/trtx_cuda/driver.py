@@ -1,6 +1,7 @@
 """The CUDA driver: PyCUDA in each GPU's primary context, which PyTorch and CuPy share, and cuda-bindings beside it."""
 
 import functools
+import weakref
 from typing import Any
 
 import pycuda.driver as pycuda
@@ -25,6 +26,13 @@ class Gpu:
         self.capability: tuple[int, int] = device.compute_capability()
         self.multiprocessors: int = device.get_attribute(pycuda.device_attribute.MULTIPROCESSOR_COUNT)
         self.description = f"{device.name()} (sm_{self.capability[0]}{self.capability[1]})"
+        self.kept: dict[str, Any] = {}
+        """What closed models have left for later ones, oldest first."""
+        weakref.finalize(self, self._drop_kept)  # at exit, after the models, while CUDA is still there
+
+    def _drop_kept(self) -> None:
+        with self:
+            self.kept.clear()
 
     def __enter__(self) -> None:
         self._context.push()

@@ -1,6 +1,5 @@
 """Runs one TensorRT engine."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +7,8 @@ from typing import Any
 
 from trtx import TrtxError, trt
 from trtx.ext import EngineStep, KernelStore, explain, is_dynamic, is_rtx, logged_errors, logger
-from trtx_cuda.driver import Stream
+from trtx_cuda.driver import Gpu, Stream
+from trtx_cuda.runtime_cache import RuntimeCache
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -16,22 +16,24 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Engine:
     """An engine and its one context, whose scratch memory is lent to it."""
 
-    def __init__(self, step: EngineStep, store: KernelStore, stream: Stream) -> None:
+    def __init__(self, step: EngineStep, store: KernelStore, gpu: Gpu, stream: Stream) -> None:
         self.step, self.dynamic = step, is_dynamic(step)
-        self._store, self._stream = store, stream
-        self._name = f"rtx {hashlib.sha256(step.plan).hexdigest()}"
-        self._kernels: Any = None
-        self._stored_bytes = 0
+        self._store, self._gpu, self._stream = store, gpu, stream
+        self._kernels: RuntimeCache | None = None
         self._profile = 0
         self._shapes: Shapes | None = None
         self.changes = 0
         """How often the context's shapes have changed."""
+        self._runtime = trt.Runtime(logger())
+        self.raw: Any = None
+        self._load()
+
+    def _load(self) -> None:
         with logged_errors() as errors:
-            self._runtime = trt.Runtime(logger())
-            self.raw = self._runtime.deserialize_cuda_engine(step.plan)
+            self.raw = self.raw or self._runtime.deserialize_cuda_engine(self.step.plan)
             self.context = self.raw and self._create_context()
         if not self.context:
-            failure = explain(step, errors, "TensorRT cannot load the engine")
+            failure = explain(self.step, errors, "TensorRT cannot load the engine")
             raise TrtxError(f"{failure} The GPU may be out of memory or unsupported: see nvidia-smi and `trtx doctor`.")
 
     def _create_context(self) -> Any:
@@ -40,11 +42,18 @@ class Engine:
             return self.raw.create_execution_context(lent)
         self._config = self.raw.create_runtime_config()
         self._config.set_execution_context_allocation_strategy(lent)
-        self._kernels = self._config.create_runtime_cache()
-        if (stored := self._store.get(self._name)) and self._kernels.deserialize(stored):
-            self._stored_bytes = len(stored)
-        self._config.set_runtime_cache(self._kernels)
+        if self._kernels:
+            self._kernels = self._kernels.renewed(self._config, self._store)
+        else:
+            self._kernels = RuntimeCache.open(self._config, self.step.plan, self._store, self._gpu)
+        self._config.set_runtime_cache(self._kernels.raw)
         return self.raw.create_execution_context(self._config)
+
+    def forget_shapes(self) -> None:
+        """Free what TensorRT keeps for the shapes so far. Graphs that were captured from this engine are then void."""
+        if self.dynamic:
+            self.context, self._profile, self._shapes = None, 0, None
+            self._load()
 
     def bind(self, profile: int, shapes: Shapes) -> "BoundEngine":
         self.step.check(profile, shapes)
@@ -58,6 +67,8 @@ class Engine:
         if errors or any(-1 in shape for shape in outputs.values()):
             self._shapes = None
             raise TrtxError(explain(self.step, errors, f"The shapes {inputs} do not fit the engine"))
+        if self._kernels:
+            self._kernels.meet((profile, *inputs.values()))
         return BoundEngine(self, profile, inputs, outputs, self.raw.get_device_memory_size_for_profile_v2(profile))
 
     def select(self, profile: int, shapes: Shapes) -> None:
@@ -84,14 +95,15 @@ class Engine:
             (self.context, self._profile), self._shapes = kept, None
 
     def flush(self) -> None:
-        """Store the kernels that TensorRT-RTX has compiled, if there are new ones."""
-        if self._kernels is not None and len(data := bytes(self._kernels.serialize() or b"")) > self._stored_bytes:
-            self._store.put(self._name, data)
-            self._stored_bytes = len(data)
+        if self._kernels:
+            self._kernels.flush(self._store)
 
     def close(self) -> None:
         # Each needs the next to outlive it.
-        self.context = self._config = self._kernels = self.raw = self._runtime = None
+        self.context = self._config = None
+        if self._kernels:
+            self._kernels.close(self._gpu)
+        self._kernels = self.raw = self._runtime = None
 
 
 @dataclass(frozen=True)

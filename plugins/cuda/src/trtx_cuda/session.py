@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from trtx_cuda.driver import Gpu, Stream
 from trtx_cuda.engine import Engine
 from trtx_cuda.kernel import KernelRunner, upload_constant
 from trtx_cuda.memory import ALIGNMENT, Block, Buffers, Pool
+from trtx_cuda.shape_memory import ShapeMemory
 from trtx_cuda.stage import Stage
 from trtx_cuda.transfer import Transfers
 
@@ -49,12 +50,13 @@ class Session:
         self.constants: dict[str, Block] = {}
         self._pool = Pool(gpu)
         self._stages: OrderedDict[object, Stage] = OrderedDict()
+        self._shape_memory = ShapeMemory()
         self._runs = _device_runs(program)
 
     def load(self, store: KernelStore) -> None:
         for index, step in enumerate(self.program.steps):
             if isinstance(step, EngineStep):
-                self.runners[index] = Engine(step, store, self.stream)
+                self.runners[index] = Engine(step, store, self.gpu, self.stream)
             elif isinstance(step, KernelStep):
                 self.runners[index] = KernelRunner(step, self.program, self._registry, store, self.gpu)
                 for name in (self.program.constants.keys() & step.inputs) - self.constants.keys():
@@ -77,13 +79,27 @@ class Session:
                 call.addresses[name] = array.address
 
     def execute(self, call: Call) -> None:
+        if self._shape_memory.full:
+            self._forget_shapes()
         index, steps = 0, self.program.steps
         while index < len(steps):
             step = steps[index]
             work = step if isinstance(step, HostStep) else self._stage(index, call)
             call.work.append(work)
-            self.perform(work, call, Stage.launch)
+            with self._shape_memory.new_shape() if isinstance(work, Stage) and work.is_new else nullcontext():
+                self.perform(work, call, Stage.launch)
             index += len(work.steps) if isinstance(work, Stage) else 1
+
+    def _forget_shapes(self) -> None:
+        self.stream.raw.synchronize()
+        self._stages.clear()
+        for engine in self._engines:
+            engine.forget_shapes()
+        self._shape_memory.clear()
+
+    @property
+    def _engines(self) -> list[Engine]:
+        return [runner for runner in self.runners.values() if isinstance(runner, Engine)]
 
     def perform(self, work: Stage | HostStep, call: Call, launch: Callable[..., None]) -> None:
         if isinstance(work, HostStep):
@@ -171,9 +187,8 @@ class Session:
         return self._stages[key]
 
     def flush(self) -> None:
-        for runner in self.runners.values():
-            if isinstance(runner, Engine):
-                runner.flush()
+        for engine in self._engines:
+            engine.flush()
 
     def close(self) -> None:
         with suppress(pycuda.Error):

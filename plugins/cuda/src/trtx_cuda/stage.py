@@ -50,6 +50,11 @@ class Stage:
         self._dynamic = [s.runner for s in self.steps if isinstance(s, BoundEngine) and s.runner.dynamic]
         self._replays: OrderedDict[tuple[int, ...], _Replay] = OrderedDict()
 
+    @property
+    def is_new(self) -> bool:
+        """Whether its engines are dynamic, and have yet to run at these shapes."""
+        return bool(self._dynamic) and not self._replays
+
     def launch(self, addresses: Mapping[str, int], scratch: int, stream: Stream) -> None:
         """Queue the steps, as a graph if they have met these addresses before."""
         key = (scratch, *map(addresses.__getitem__, self.inputs), *map(addresses.__getitem__, self.shapes))
