@@ -1,6 +1,5 @@
 """The measures beside the models' table. Each function runs in a process of its own."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,21 +7,15 @@ from typing import Any
 import numpy as np
 import pycuda.driver as cuda
 from models import tiled
-from peer import Peer, build_plan, time_on
-from seeded import sample_inputs
-from timers import checked_error, interleaved, spread, wall
-from workloads import VARYING, VARYING_COUNT, VARYING_ONNX, VARYING_RANGE, built
+from peer import time_on
+from timers import checked_error, interleaved, wall
+from workloads import VARYING
 
 import trtx
 from trtx import Array, Graph, Op, TensorType
-from trtx.ext import open_device
 from trtx_deploy import image_input
 
 _MEAN, _SCALE = 127.5, 1 / 64
-
-
-def varying_model(work: Path) -> trtx.Model:
-    return trtx.compile(VARYING.folder(work), precision="fp16", shapes={"x": VARYING_RANGE})
 
 
 def uint8_model(work: Path) -> trtx.Model:
@@ -34,38 +27,6 @@ def uint8_model(work: Path) -> trtx.Model:
 def cache(compile_: Callable[[Path], trtx.Model], work: Path) -> dict[str, Any]:
     compile_(work).close()
     return {}
-
-
-def build_varying_peer(work: Path) -> dict[str, Any]:
-    with open_device("cuda").activate():
-        plan = build_plan(work / VARYING_ONNX, VARYING_RANGE)
-        Peer(plan, largest=VARYING_RANGE[2]).save(built(work, "varying"))
-    return {}
-
-
-def varying_sizes(work: Path) -> dict[str, Any]:
-    """Images of random sizes through one dynamic engine a side, twice. The second pass is what is compared."""
-    model = varying_model(work)
-    sizes = np.random.default_rng(0).integers(5, 31, (VARYING_COUNT, 2)) * 32
-    largest = sample_inputs(model.graph, VARYING_RANGE[2])["x"]
-    images = [np.ascontiguousarray(largest[:, :, :height, :width]) for height, width in sizes]
-    with model.device.activate():
-        peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
-        sides = {"trtx": lambda x: next(iter(model.run({"x": x}).values())), "peer": peer.run_dynamic}
-        real = dict(np.load(VARYING.folder(work) / "inputs.npz"))
-        (right,) = trtx.reference(model.graph, real).values()
-        errors = {side: checked_error(side, run(real["x"]), right) for side, run in sides.items()}
-        for _ in range(2):
-            seconds: dict[str, list[float]] = {side: [] for side in sides}
-            for index, image in enumerate(images):
-                for side in list(sides)[:: 1 if index % 2 else -1]:
-                    start = time.perf_counter()
-                    sides[side](image)
-                    seconds[side].append(time.perf_counter() - start)
-            print("a pass, in seconds:", {side: round(sum(times), 2) for side, times in seconds.items()}, flush=True)
-        del peer, sides
-    totals = {side: {"total_ms": round(sum(times) * 1e3, 1), **spread(times)} for side, times in seconds.items()}
-    return {**totals, "error": errors, "count": len(images)}
 
 
 def uint8_images(work: Path) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import extras
 import models
+import varying
 from workloads import WORKLOADS
 
 from trtx.ext import open_device, tensorrt_version
@@ -21,7 +22,7 @@ Build = tuple[Any, ...]
 EXTRAS: dict[Callable[[Path], dict[str, Any]], list[Build]] = {
     extras.kernels_against_copy: [],
     extras.uint8_images: [(extras.cache, extras.uint8_model)],
-    extras.varying_sizes: [(extras.cache, extras.varying_model), (extras.build_varying_peer,)],
+    varying.varying_sizes: [(extras.cache, varying.varying_model), (varying.build_varying_peer,)],
 }
 """Each with what is built for it beforehand, while nothing is timed."""
 

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import trtx
 from trtx import Array
 from trtx_paddle import inference
 
-THREADS, CALLS, OPENINGS, READINGS = 16, 10_000, 200, 10
+THREADS, CALLS, NEW_SHAPES, OPENINGS, READINGS = 16, 10_000, 280, 200, 10
 RANGE = ((1, 3, 48, 32), (6, 3, 48, 192), (8, 3, 48, 320))
 Run = Callable[[Array], Array]
 
@@ -54,7 +55,7 @@ def memory_during(rounds: int, work: Callable[[], object]) -> dict[str, Any]:
         for _ in range(rounds // READINGS):
             work()
         gc.collect()
-        host.append(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20)
+        host.append(psutil.Process().memory_info().rss >> 20)
         device.append(device_mib())
     return {"rounds": rounds, "host_mib": host, "device_mib": device}
 
@@ -109,7 +110,15 @@ def varying_shapes(folder: Path) -> dict[str, Any]:
     )
 
 
-LOADS = (one_model, cloned_predictors, varying_shapes, open_and_close)
+def new_shapes(folder: Path) -> dict[str, Any]:
+    """No shape comes twice, so only the limit on their memory stops it from growing."""
+    os.environ["TRTX_SHAPE_MEMORY_BYTES"] = str(1 << 30)
+    model = trtx.compile(folder, precision="fp16", shapes={"x": RANGE})
+    widths = iter(range(RANGE[0][3], RANGE[2][3]))
+    return memory_during(NEW_SHAPES, lambda: model.run({"x": np.ones((2, 3, 48, next(widths)), np.float32)}))
+
+
+LOADS = (one_model, cloned_predictors, varying_shapes, new_shapes, open_and_close)
 
 
 def main() -> None:

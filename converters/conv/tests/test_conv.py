@@ -54,18 +54,36 @@ def test_invalid_convolutions_name_the_cause(run, type_, shape, attrs, message):
         run(convolution(type_, shape, {"Filter": np.ones((2, 2, 3, 3))}, **attrs), np.ones(shape, FLOAT))
 
 
-@pytest.mark.parametrize("type_", ["conv2d", "conv2d_transpose"])
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(
     ("lows", "apart"),
     [([(1, 1, 1)], True), ([(1, 2, 2), (1, 1, 1)], True), ([(2, 1, 1)], False), ([(1, 1, 2)], False)],
 )
-def test_the_bias_is_kept_apart_only_where_the_output_can_be_one_pixel(type_, layout, lows, apart):
+def test_the_bias_is_kept_apart_only_where_the_output_can_be_one_pixel(layout, lows, apart):
     def shape(batch, *sizes):
         return (batch, 8, *sizes) if layout == "NCHW" else (batch, *sizes, 8)
 
     weights = {"Filter": np.ones((8, 8, 3, 3)), "Bias": np.ones(8)}
-    graph = convolution(type_, shape(-1, -1, -1), weights, paddings=[1, 1], data_format=layout)
+    graph = convolution("conv2d", shape(-1, -1, -1), weights, paddings=[1, 1], data_format=layout)
     shapes = [{"x": (shape(*low), shape(2, 4, 4), shape(2, 4, 4))} for low in lows]
     (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
     assert any(layer.type == trt.LayerType.SLICE for layer in engine.network.raw) == apart
+
+
+@pytest.mark.parametrize(
+    ("type_", "kernel", "stride", "static", "dynamic"),
+    [
+        ("conv2d", 3, 1, "CONVOLUTION", "CONVOLUTION"),
+        ("conv2d", 1, 1, "CONVOLUTION", "MATRIX_MULTIPLY"),
+        ("conv2d", 1, 2, "CONVOLUTION", "MATRIX_MULTIPLY"),
+        ("conv2d_transpose", 2, 2, "DECONVOLUTION", "MATRIX_MULTIPLY"),
+        ("conv2d_transpose", 3, 1, "DECONVOLUTION", "CONVOLUTION"),
+    ],
+)
+def test_dynamic_shapes_avoid_the_layers_that_are_compiled_for_each(type_, kernel, stride, static, dynamic):
+    graph = convolution(type_, (-1, 8, 4, 4), {"Filter": np.ones((8, 8, kernel, kernel))}, strides=[stride] * 2)
+    for largest, wanted in ((1, static), (2, dynamic)):
+        shapes = {"x": ((1, 8, 4, 4), (1, 8, 4, 4), (largest, 8, 4, 4))}
+        (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
+        types = {engine.network.raw.get_layer(at).type.name for at in range(engine.network.raw.num_layers)}
+        assert types & {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY"} == {wanted}

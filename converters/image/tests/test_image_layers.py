@@ -38,8 +38,12 @@ def layers_on_data(op, attrs, *, dynamic):
         ("bilinear_interp_v2", {"out_h": 7, "out_w": 30}, "RESIZE"),
     ],
 )
-def test_common_forms_are_one_layer(op, attrs, layer, dynamic):
-    assert layers_on_data(op, attrs, dynamic=dynamic) == [layer]
+def test_common_forms_are_one_layer_unless_it_is_compiled_for_each_shape(op, attrs, layer, dynamic):
+    types = layers_on_data(op, attrs, dynamic=dynamic)
+    if dynamic and layer == "POOLING":
+        assert (types.count("GATHER"), types.count("POOLING")) == (2, 0)
+    else:
+        assert types == [layer]
 
 
 def test_evenly_spaced_adaptive_bins_are_one_layer():

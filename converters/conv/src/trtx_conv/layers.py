@@ -9,6 +9,7 @@ import numpy as np
 
 from trtx import Net, Size, Tensor, Unsupported, trt
 from trtx.ext import BFLOAT16
+from trtx_conv import any_shape
 from trtx_conv.geometry import (
     BAD_EXTRA,
     TOO_SMALL,
@@ -33,7 +34,8 @@ def convolve(
     if groups == 1 and _is_small_product(x, filter, [*before, *after]):
         y = _product(net, x, filter, bias)
         return y.moveaxis(1, -1) if channels_last(data_format) else y
-    if groups == 1 and set(filter.shape[2:]) == {1} and filter.shape[1] < _FEW_CHANNELS and x.dtype != np.float32:
+    pointwise = groups == 1 and set(filter.shape[2:]) == {1}
+    if pointwise and filter.shape[1] < _FEW_CHANNELS and x.dtype != np.float32:
         # TensorRT-RTX 1.6 unrolls these into products, and gets those wrong if a broadcast one follows.
         x, filter = _more_channels(net, x), _more_channels(net, filter)
     padding: dict[str, Any] = {}
@@ -46,12 +48,14 @@ def convolve(
         padding = {"padding_mode": trt.PaddingMode.SAME_UPPER}
     else:
         x = _window(net, x, [-pad for pad in before], [axis.size + axis.before + axis.after for axis in axes])
-    add = net.raw.add_convolution_nd
-    if _shrinks_to_a_pixel(input, filter, data_format, window, lambda axis: axis.convolved):
-        y = _add(net, add, x, filter, None, channels, axes, num_groups=groups, **padding)
-        y = _biased(_window(net, y, [0] * len(axes), y.sizes[2:]), bias)
+    apart = _shrinks_to_a_pixel(input, filter, data_format, window, lambda axis: axis.convolved)
+    fused = None if apart else bias
+    if pointwise and _unpadded([*before, *after]) and any_shape.is_recompiled(x, filter):
+        y = any_shape.pointwise(net, x, filter, fused, axes)
     else:
-        y = _add(net, add, x, filter, bias, channels, axes, num_groups=groups, **padding)
+        y = _add(net, net.raw.add_convolution_nd, x, filter, fused, channels, axes, num_groups=groups, **padding)
+    if apart:
+        y = _biased(_window(net, y, [0] * len(axes), y.sizes[2:]), bias)
     return y.moveaxis(1, -1) if channels_last(data_format) else y
 
 
@@ -75,21 +79,34 @@ def convolve_transposed(
         after.append(axis.after - extra)
         if not _fixed([cut := axis.before + after[-1]]) or cut >= axis.reach:
             net.require(axis.spread > cut, TOO_SMALL)
-    if max(axis.stride for axis in axes) > 1 and max(axis.dilation for axis in axes) > 1:  # TensorRT-RTX refuses both
+    by_phases = len(axes) == 2 and any_shape.is_recompiled(x, filter)
+    strided, dilated = max(axis.stride for axis in axes) > 1, max(axis.dilation for axis in axes) > 1
+    if dilated and (strided or by_phases):  # TensorRT-RTX refuses strides with dilations
         filter, axes = _dilated(net, filter, axes), [replace(axis, kernel=axis.reach, dilation=1) for axis in axes]
-    if net.dtype == BFLOAT16:  # nor has it this layer in bfloat16
+    if net.dtype == BFLOAT16 and not by_phases:  # nor has it this layer in bfloat16
         x, filter, bias = x.to(np.float32), filter.to(np.float32), None if bias is None else bias.to(np.float32)
     add = net.raw.add_deconvolution_nd
     # In 3-d, TensorRT-RTX 1.6 may find no kernel for a dynamic, strided layer that it has fused with what follows.
-    apart = len(axes) == 3 and -1 in x.shape and max(axis.stride for axis in axes) > 1
+    apart = by_phases or (len(axes) == 3 and -1 in x.shape and strided)
     apart |= _shrinks_to_a_pixel(input, filter, data_format, window, lambda a: a.spread - a.before - a.after)
     if _fixed([*before, *after]) and min(after) >= 0 and not apart:
         y = _add(net, add, x, filter, bias, channels, axes, num_groups=groups, pre_padding=before, post_padding=after)
     else:
         sizes = output_size or [axis.spread - axis.before - cut for axis, cut in zip(axes, after, strict=True)]
-        y = _window(net, _add(net, add, x, filter, None, channels, axes, num_groups=groups), before, sizes)
-        y = _biased(y, bias)  # the appended elements get it too
+        if by_phases:
+            y = _by_phases(net, x, filter, groups, [axis.stride for axis in axes])
+        else:
+            y = _add(net, add, x, filter, None, channels, axes, num_groups=groups)
+        y = _biased(_window(net, y, before, sizes), bias)  # the appended elements get it too
     return y.moveaxis(1, -1) if channels_last(data_format) else y
+
+
+def _by_phases(net: Net, x: Tensor, filter: Tensor, groups: int, strides: Sequence[int]) -> Tensor:
+    """A transposed convolution with nothing cut off, and zeros appended up to a whole stride."""
+    plain = net.constant(any_shape.phase_filter(filter.constant("the filter"), strides, groups), x.dtype)
+    window = {"strides": [1, 1], "dilations": [1, 1], "paddings": [taps - 1 for taps in plain.shape[2:]]}
+    phases = convolve(net, x, plain, None, groups=groups, data_format="NCHW", padding_algorithm="EXPLICIT", **window)
+    return any_shape.interleaved(phases, strides)
 
 
 def _shrinks_to_a_pixel(
@@ -109,7 +126,7 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _is_small_product(x: Tensor, filter: Tensor, paddings: Sequence[Size]) -> bool:
-    one_pixel = {*x.shape[2:], *filter.shape[2:]} == {1} and _fixed(paddings) and not any(paddings)
+    one_pixel = {*x.shape[2:], *filter.shape[2:]} == {1} and _unpadded(paddings)
     return one_pixel and math.prod(filter.shape) <= _SMALL_FILTER
 
 
@@ -145,6 +162,10 @@ def _dilated(net: Net, filter: Tensor, axes: Sequence[Axis]) -> Tensor:
 
 def _fixed(sizes: Sequence[Size]) -> bool:
     return not any(isinstance(size, Tensor) for size in sizes)
+
+
+def _unpadded(paddings: Sequence[Size]) -> bool:
+    return _fixed(paddings) and not any(paddings)
 
 
 def _channels_first(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtx import Net, Tensor, trt
+from trtx.ext import is_rtx
 from trtx_image._sizes import along, clamp
 from trtx_image._windows import Bounds, Windows
 
@@ -26,7 +27,8 @@ class _Native(NamedTuple):
 def pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusive: bool, same: bool = False) -> Tensor:
     """Pool the axes after the first two. `same` says that the padding is Paddle's SAME."""
     exclusive = exclusive or kind == "max"
-    if not all(axis.is_whole for axis in windows):
+    recompiled = is_rtx() and -1 in x.shape  # its pooling takes a second to compile, at every new shape
+    if not recompiled and not all(axis.is_whole for axis in windows):
         pooled = _by_pooling(net, x, windows, kind, exclusive)
         if pooled is None and same and exclusive:
             pooled = _by_same_pooling(net, x, windows, kind)

@@ -10,7 +10,7 @@ import psutil
 from trtx import TrtxError
 
 _VARIABLE = "TRTX_SHAPE_MEMORY_BYTES"
-_SHARE_OF_HOST = 8
+_SHARE_OF_HOST = 5
 
 
 class ShapeMemory:

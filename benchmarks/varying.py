@@ -1,0 +1,94 @@
+"""Images of random sizes through one dynamic engine a side."""
+
+import json
+import multiprocessing
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from peer import Peer, build_plan
+from seeded import sample_inputs
+from timers import checked_error, spread
+from workloads import VARYING, VARYING_COUNT, VARYING_ONNX, VARYING_RANGE, built
+
+import trtx
+from trtx import Array
+from trtx.ext import open_device
+
+SIZES = list(map(tuple, np.random.default_rng(0).integers(5, 31, (VARYING_COUNT, 2)) * 32))
+_SIZES_PER_PROCESS = 6  # the peer keeps over half a GiB for each that it compiles
+
+
+def varying_model(work: Path) -> trtx.Model:
+    return trtx.compile(VARYING.folder(work), precision="fp16", shapes={"x": VARYING_RANGE})
+
+
+def _cost(run: Callable[[Array], object], image: Array) -> tuple[float, float]:
+    """The seconds of a call, and the MiB of host memory that it keeps."""
+    before, start = psutil.Process().memory_info().rss, time.perf_counter()
+    run(image)
+    return time.perf_counter() - start, (psutil.Process().memory_info().rss - before) / 2**20
+
+
+def _typical(costs: Sequence[Sequence[float]]) -> dict[str, float]:
+    seconds, mib = np.array(costs).T
+    return {"seconds": round(float(np.median(seconds)), 2), "host_mib": round(float(np.median(mib)))}
+
+
+def build_varying_peer(work: Path) -> dict[str, Any]:
+    """The peer compiles for seconds at every new size, so all cores do that beforehand."""
+    with open_device("cuda").activate():
+        plan = build_plan(work / VARYING_ONNX, VARYING_RANGE)
+        Peer(plan, largest=VARYING_RANGE[2]).save(built(work, "varying"))
+    sizes = list(dict.fromkeys(SIZES))
+    parts = [(work, at, sizes[at : at + _SIZES_PER_PROCESS]) for at in range(0, len(sizes), _SIZES_PER_PROCESS)]
+    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=1) as pool:
+        costs = [cost for part in pool.starmap(_compile_peer, parts, chunksize=1) for cost in part]
+    built(work, "varying.json").write_text(json.dumps(_typical(costs)))
+    return {}
+
+
+def _compile_peer(work: Path, first: int, sizes: Sequence[tuple[int, int]]) -> list[tuple[float, float]]:
+    with open_device("cuda").activate():
+        peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
+        costs = [_cost(peer.run_dynamic, np.ones((1, 3, *size), np.float32)) for size in sizes]
+        built(work, f"varying.{first}.sizes").write_bytes(bytes(peer.kernels.serialize()))
+        del peer
+    return costs
+
+
+def varying_sizes(work: Path) -> dict[str, Any]:
+    """Two passes, of which the second is compared. The first gives what a new size costs."""
+    model = varying_model(work)
+    largest = sample_inputs(model.graph, VARYING_RANGE[2])["x"]
+    images = [np.ascontiguousarray(largest[:, :, :height, :width]) for height, width in SIZES]
+    with model.device.activate():
+        peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
+        for first in range(0, len(set(SIZES)), _SIZES_PER_PROCESS):
+            peer.kernels.deserialize(built(work, f"varying.{first}.sizes").read_bytes())
+        sides = {"trtx": lambda x: next(iter(model.run({"x": x}).values())), "peer": peer.run_dynamic}
+        real = dict(np.load(VARYING.folder(work) / "inputs.npz"))
+        (right,) = trtx.reference(model.graph, real).values()
+        errors = {side: checked_error(side, run(real["x"]), right) for side, run in sides.items()}
+        first_pass, second_pass = (_one_pass(sides, images) for _ in range(2))
+        del peer, sides
+    new = [first_pass["trtx"][SIZES.index(size)] for size in set(SIZES)]
+    seconds = {side: [cost[0] for cost in costs] for side, costs in second_pass.items()}
+    return {
+        **{side: {"total_ms": round(sum(times) * 1e3, 1), **spread(times)} for side, times in seconds.items()},
+        "new_size": {"trtx": _typical(new), "peer": json.loads(built(work, "varying.json").read_text())},
+        "error": errors,
+        "count": len(images),
+        "distinct": len(new),
+    }
+
+
+def _one_pass(sides: dict[str, Any], images: Sequence[Array]) -> dict[str, list[tuple[float, float]]]:
+    costs: dict[str, list[tuple[float, float]]] = {side: [] for side in sides}
+    for index, image in enumerate(images):
+        for side in list(sides)[:: 1 if index % 2 else -1]:
+            costs[side].append(_cost(sides[side], image))
+    return costs
