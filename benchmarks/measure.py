@@ -2,18 +2,18 @@
 
 import argparse
 import json
-import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import extras
 import models
 import varying
+from isolation import isolated
 from workloads import WORKLOADS
 
 from trtx.ext import open_device, tensorrt_version
@@ -25,16 +25,6 @@ EXTRAS: dict[Callable[[Path], dict[str, Any]], list[Build]] = {
     varying.varying_sizes: [(extras.cache, varying.varying_model), (varying.build_varying_peer,)],
 }
 """Each with what is built for it beforehand, while nothing is timed."""
-
-
-def isolated(function: Callable[..., dict[str, Any]], *arguments: object) -> dict[str, Any]:
-    """Run in a new process. A failure becomes a part of the results, where it cannot be overlooked."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        try:
-            return process.submit(function, *arguments).result()
-        except Exception as error:
-            print(error.__cause__ or error, flush=True)
-            return {"failed": f"{function.__name__}: {error!r}"}
 
 
 def describe() -> dict[str, Any]:

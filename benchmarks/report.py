@@ -7,12 +7,9 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from workloads import VARYING_COUNT
-
 HERE = Path(__file__).parent
 PAGES = [HERE.parent / "docs" / "performance.md", HERE.parent / "README.md"]
 Json = Mapping[str, Any]
-MISSING = "not measured"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -53,7 +50,7 @@ def targets(results: Json) -> str:
         ("yolo_box and split over a copy, the worst", max(ratio(row, "kernel", "copy") for row in kernels), 1.5),
         ("warm start over cold, the worst model", max(row["warm_s"] / row["cold_s"] for row in rows), 0.25),
         ("warm start in seconds, the worst model", max(row["warm_s"] for row in rows), 2),
-        (f"{VARYING_COUNT} varying sizes over the peer", stream if varying["count"] == VARYING_COUNT else None, 1.0),
+        (f"{varying['count']} images of varying sizes over the peer", stream, 1.0),
         (
             "device memory over the peer's, the worst model",
             max(row["memory_mib"]["trtx"] / row["memory_mib"]["peer"] for row in rows),
@@ -62,12 +59,7 @@ def targets(results: Json) -> str:
     ]
     return table(
         ["measure", "result", "aim, at most", ""],
-        [
-            (what, MISSING, aim, "")
-            if got is None
-            else (what, f"{got:.2f}", aim, "met" if got <= aim else "**missed**")
-            for what, got, aim in measures
-        ],
+        [(what, f"{got:.2f}", aim, "met" if got <= aim else "**missed**") for what, got, aim in measures],
     )
 
 
@@ -98,8 +90,6 @@ def host_times(results: Json) -> str:
 
 def detectors(results: Json) -> str:
     rows = models(results, nms=True)
-    if untimed := [name for name, row in rows.items() if "failed" in row]:
-        return f"The results have no times for {' or '.join(untimed)}."
     return table(
         ["model", "GPU: trtx, with NMS", "peer, without", "call: trtx, with NMS", "peer, without", "NMS on the host"],
         [
@@ -119,23 +109,27 @@ def starts_and_memory(results: Json) -> str:
         [
             [name, row["cold_s"], row["warm_s"], *(f"{row['memory_mib'][side]:.0f}" for side in ("trtx", "peer"))]
             for name, row in {**models(results, nms=False), **models(results, nms=True)}.items()
-            if "failed" not in row
         ],
     )
 
 
-def images(results: Json) -> str:
-    varying, uint8 = results["varying_sizes"], results["uint8_images"]
+def uint8_images(results: Json) -> str:
+    sides = {"uint8": "a uint8 image", "float32": "a float32 one, normalised"}
     return table(
-        ["ppocrv3_det, NumPy to NumPy", "µs a call", "against", "µs a call"],
+        ["ppocrv3_det at 640x640", "a call"], [[sides[one], timed(results["uint8_images"][one])] for one in sides]
+    )
+
+
+def varying_sizes(results: Json) -> str:
+    varying, sides = results["varying_sizes"], ("trtx", "peer")
+    stream = "the second pass over {count} images of {distinct} sizes, ms".format_map(varying)
+    return table(
+        ["ppocrv3_det, NumPy to NumPy", *sides],
         [
-            [
-                f"{varying['count']} varying sizes",
-                timed(varying["trtx"]),
-                "the peer's dynamic engine",
-                timed(varying["peer"]),
-            ],
-            ["a uint8 image of 640x640", timed(uint8["uint8"]), "a float32 one, normalised", timed(uint8["float32"])],
+            [stream, *(f"{varying[side]['total_ms']:.0f}" for side in sides)],
+            ["a call in that pass, µs", *(timed(varying[side]) for side in sides)],
+            ["the first call at a new size, s", *(varying["new_size"][side]["seconds"] for side in sides)],
+            ["the host memory that it keeps, MiB", *(varying["new_size"][side]["host_mib"] for side in sides)],
         ],
     )
 
@@ -151,8 +145,6 @@ def load(soak: Json) -> str:
         return "{wrong} of {calls:,} results differ from those of a thread alone".format_map(soak[key])
 
     def memory(key: str) -> str:
-        if key not in soak:
-            return MISSING
         host, device = (", ".join(str(soak[key][side][at]) for at in (0, 4, -1)) for side in ("host_mib", "device_mib"))
         return f"MiB after a tenth, a half and all of {soak[key]['rounds']:,}: host {host}; GPU {device}"
 
@@ -161,7 +153,8 @@ def load(soak: Json) -> str:
         [
             ["16 threads, one model", mixups("one_model")],
             ["16 threads, cloned predictors", mixups("cloned_predictors")],
-            ["calls of varying shapes", memory("varying_shapes")],
+            ["calls of 80 shapes", memory("varying_shapes")],
+            ["calls of ever new shapes, `TRTX_SHAPE_MEMORY=1GiB`", memory("new_shapes")],
             ["rounds of open, run and close", memory("open_and_close")],
         ],
     )
@@ -181,8 +174,8 @@ def headline(results: Json) -> str:
 def filled(page: Path) -> str:
     """The page, with what stands between `<!-- NAME -->` and `<!-- end -->` written anew."""
     results, soak = (json.loads((HERE / name).read_text("utf-8")) for name in ("results.json", "soak.json"))
-    parts = (targets, gpu_times, host_times, detectors, starts_and_memory, images, kernel_times, headline)
-    texts = {part.__name__: part(results) for part in parts}
+    parts = (targets, gpu_times, host_times, detectors, starts_and_memory, kernel_times, headline)
+    texts = {part.__name__: part(results) for part in (*parts, uint8_images, varying_sizes)}
     texts["load"] = load(soak)
     texts["machine"] = "Measured on {device}, with {tensorrt} and {cores} CPU cores.".format_map(results)
     return re.sub(

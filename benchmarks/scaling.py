@@ -26,9 +26,9 @@ def fan(count: int) -> Graph:
     return Graph(INPUTS, ops, [op.writes[0] for op in ops])
 
 
-def wide(count: int) -> Graph:
+def wide(count: int, type_: str) -> Graph:
     ops = [Op("assign", {"X": "t0"}, {"Out": f"t{n + 1}"}) for n in range(count)]
-    return Graph(INPUTS, [*ops, Op("concat", {"X": [op.writes[0] for op in ops]}, {"Out": "y"})], ["y"])
+    return Graph(INPUTS, [*ops, Op(type_, {"X": [op.writes[0] for op in ops]}, {"Out": "y"})], ["y"])
 
 
 GRAPHS: dict[str, Callable[[int], Graph]] = {
@@ -36,7 +36,8 @@ GRAPHS: dict[str, Callable[[int], Graph]] = {
     "fallbacks": lambda count: chain(count, "relu", "sigmoid"),  # an engine for every other op
     "rewritten": lambda count: chain(count, "assign"),  # rewrites remove all but one op
     "fan": fan,  # every op reads the input, and gives an output
-    "wide": wide,  # one op reads all the others, which rewrites remove one by one
+    "concat": lambda count: wide(count, "concat"),  # one op reads all the others, which rewrites remove one by one
+    "sum": lambda count: wide(count, "sum"),
 }
 
 

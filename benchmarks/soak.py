@@ -4,7 +4,6 @@ import argparse
 import csv
 import gc
 import json
-import multiprocessing
 import os
 import subprocess
 import tempfile
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from isolation import isolated
 
 import trtx
 from trtx import Array
@@ -112,7 +112,7 @@ def varying_shapes(folder: Path) -> dict[str, Any]:
 
 def new_shapes(folder: Path) -> dict[str, Any]:
     """No shape comes twice, so only the limit on their memory stops it from growing."""
-    os.environ["TRTX_SHAPE_MEMORY_BYTES"] = str(1 << 30)
+    os.environ["TRTX_SHAPE_MEMORY"] = "1GiB"
     model = trtx.compile(folder, precision="fp16", shapes={"x": RANGE})
     widths = iter(range(RANGE[0][3], RANGE[2][3]))
     return memory_during(NEW_SHAPES, lambda: model.run({"x": np.ones((2, 3, 48, next(widths)), np.float32)}))
@@ -128,12 +128,12 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(TRTX_CACHE_DIR=scratch, TRTX_DEVICE="cuda")
-        with multiprocessing.get_context("spawn").Pool(len(LOADS), maxtasksperchild=1) as pool:
-            running = {load.__name__: pool.apply_async(load, [arguments.model]) for load in LOADS}
-            results = {name: result.get() for name, result in running.items()}
+        with ThreadPoolExecutor(len(LOADS)) as pool:
+            running = {load.__name__: pool.submit(isolated, load, arguments.model) for load in LOADS}
+            results = {name: future.result() for name, future in running.items()}
     arguments.output.write_text(json.dumps(results, indent=1) + "\n")
-    if results["one_model"]["wrong"] or results["cloned_predictors"]["wrong"]:
-        raise SystemExit(f"Some results were wrong: see {arguments.output}.")
+    if any("failed" in result or result.get("wrong") for result in results.values()):
+        raise SystemExit(f"Some loads failed, or gave wrong results: see {arguments.output}.")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """Images of random sizes through one dynamic engine a side."""
 
-import json
-import multiprocessing
+import os
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from isolation import isolated
 from peer import Peer, build_plan
 from seeded import sample_inputs
 from timers import checked_error, spread
@@ -19,6 +21,7 @@ from trtx import Array
 from trtx.ext import open_device
 
 SIZES = list(map(tuple, np.random.default_rng(0).integers(5, 31, (VARYING_COUNT, 2)) * 32))
+_NEW_SIZES = [size for size in product(range(512, 768, 32), repeat=2) if size not in SIZES][::16][:3]
 _SIZES_PER_PROCESS = 6  # the peer keeps over half a GiB for each that it compiles
 
 
@@ -44,45 +47,45 @@ def build_varying_peer(work: Path) -> dict[str, Any]:
         plan = build_plan(work / VARYING_ONNX, VARYING_RANGE)
         Peer(plan, largest=VARYING_RANGE[2]).save(built(work, "varying"))
     sizes = list(dict.fromkeys(SIZES))
-    parts = [(work, at, sizes[at : at + _SIZES_PER_PROCESS]) for at in range(0, len(sizes), _SIZES_PER_PROCESS)]
-    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=1) as pool:
-        costs = [cost for part in pool.starmap(_compile_peer, parts, chunksize=1) for cost in part]
-    built(work, "varying.json").write_text(json.dumps(_typical(costs)))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for at in range(0, len(sizes), _SIZES_PER_PROCESS):  # should one fail, its file will be missed
+            pool.submit(isolated, _compile_peer, work, at, sizes[at : at + _SIZES_PER_PROCESS])
     return {}
 
 
-def _compile_peer(work: Path, first: int, sizes: Sequence[tuple[int, int]]) -> list[tuple[float, float]]:
+def _compile_peer(work: Path, first: int, sizes: Sequence[tuple[int, int]]) -> dict[str, Any]:
     with open_device("cuda").activate():
         peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
-        costs = [_cost(peer.run_dynamic, np.ones((1, 3, *size), np.float32)) for size in sizes]
+        for size in sizes:
+            peer.run_dynamic(np.ones((1, 3, *size), np.float32))
         built(work, f"varying.{first}.sizes").write_bytes(bytes(peer.kernels.serialize()))
         del peer
-    return costs
+    return {}
 
 
 def varying_sizes(work: Path) -> dict[str, Any]:
-    """Two passes, of which the second is compared. The first gives what a new size costs."""
+    """Two passes, of which the second is compared, and then a few sizes that neither side has met."""
     model = varying_model(work)
     largest = sample_inputs(model.graph, VARYING_RANGE[2])["x"]
-    images = [np.ascontiguousarray(largest[:, :, :height, :width]) for height, width in SIZES]
+    images, new = ([largest[:, :, :h, :w].copy() for h, w in sizes] for sizes in (SIZES, _NEW_SIZES))
     with model.device.activate():
         peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
         for first in range(0, len(set(SIZES)), _SIZES_PER_PROCESS):
-            peer.kernels.deserialize(built(work, f"varying.{first}.sizes").read_bytes())
+            if not peer.kernels.deserialize(built(work, f"varying.{first}.sizes").read_bytes()):  # this merges
+                raise RuntimeError("the peer refuses its own kernels")
         sides = {"trtx": lambda x: next(iter(model.run({"x": x}).values())), "peer": peer.run_dynamic}
         real = dict(np.load(VARYING.folder(work) / "inputs.npz"))
         (right,) = trtx.reference(model.graph, real).values()
         errors = {side: checked_error(side, run(real["x"]), right) for side, run in sides.items()}
-        first_pass, second_pass = (_one_pass(sides, images) for _ in range(2))
+        _, second_pass, first_calls = (_one_pass(sides, stream) for stream in (images, images, new))
         del peer, sides
-    new = [first_pass["trtx"][SIZES.index(size)] for size in set(SIZES)]
     seconds = {side: [cost[0] for cost in costs] for side, costs in second_pass.items()}
     return {
         **{side: {"total_ms": round(sum(times) * 1e3, 1), **spread(times)} for side, times in seconds.items()},
-        "new_size": {"trtx": _typical(new), "peer": json.loads(built(work, "varying.json").read_text())},
+        "new_size": {side: _typical(costs) for side, costs in first_calls.items()},
         "error": errors,
         "count": len(images),
-        "distinct": len(new),
+        "distinct": len(set(SIZES)),
     }
 
 
@@ -91,4 +94,5 @@ def _one_pass(sides: dict[str, Any], images: Sequence[Array]) -> dict[str, list[
     for index, image in enumerate(images):
         for side in list(sides)[:: 1 if index % 2 else -1]:
             costs[side].append(_cost(sides[side], image))
+    print("a pass, in seconds:", {side: round(sum(cost[0] for cost in costs[side]), 2) for side in sides}, flush=True)
     return costs

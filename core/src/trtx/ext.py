@@ -8,7 +8,7 @@ from trtx._compile.editor import Editor, Rewrite, rewrite
 from trtx._compile.inputs import check_names, choose_profile, host_array
 from trtx._compile.planner import plan
 from trtx._compile.program import EngineStep, HostStep, KernelStep, Program
-from trtx._compile.settings import PRECISIONS, Range, Settings
+from trtx._compile.settings import PRECISIONS, Range, Settings, parse_bytes
 from trtx._compile.survey import Survey
 from trtx._ir.converter import accepted
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
@@ -90,6 +90,7 @@ __all__ = [
     "logger",
     "make_cases",
     "open_device",
+    "parse_bytes",
     "parse_shape",
     "plan",
     "prepare",

@@ -71,12 +71,13 @@ def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory():
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_shapes_that_were_forgotten_to_free_memory_run_again(monkeypatch, cache):
-    monkeypatch.setenv("TRTX_SHAPE_MEMORY_BYTES", "0")
+    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "0")
     small = ((1, 3, 2, 2), (1, 3, 3, 3), (1, 3, 3, 3))
     model = trtx.compile(GRAPH, shapes={"x": [small, RANGE]}, kernels="always", cache=cache)
     engine = model.executable._session.runners[0]
     first = engine._kernels
-    for seed, shape in enumerate([RANGE[1], RANGE[1], RANGE[2], small[0], RANGE[0], RANGE[1]] * 2):
+    shapes = [RANGE[1], RANGE[1], small[0], *((1, 3, 8, width) for width in range(4, 24))]
+    for seed, shape in enumerate(shapes * 2):
         check(model.run({"x": image(seed, shape)})["y"], image(seed, shape))
     assert engine._kernels is not first or not is_rtx()
 

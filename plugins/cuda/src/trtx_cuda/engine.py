@@ -99,7 +99,7 @@ class Engine:
             self._kernels.flush(self._store)
 
     def close(self) -> None:
-        # Each needs the next to outlive it.
+        # The context goes first, and the runtime last. Kernels need neither it nor the engine.
         self.context = self._config = None
         if self._kernels:
             self._kernels.close(self._gpu)

@@ -44,13 +44,14 @@ class RuntimeCache:
         return RuntimeCache(config, self._name, data)
 
     def close(self, gpu: Gpu) -> None:
+        self._unsaved = False  # not at a flush: a shape's kernels go on being compiled in the background
         if self._loaded and len(self._shapes) <= _KEPT_SHAPES:
             gpu.kept[self._name] = self
             for name in list(gpu.kept)[:-_KEPT_CACHES]:
                 gpu.kept.pop(name, None)
 
     def _store(self, store: KernelStore) -> bytes:
-        data, self._unsaved = bytes(self.raw.serialize() or b""), False
+        data = bytes(self.raw.serialize() or b"")
         if len(data) > self._stored_bytes:
             store.put(self._name, data)
             self._stored_bytes = len(data)

@@ -7,20 +7,18 @@ from contextlib import contextmanager
 
 import psutil
 
-from trtx import TrtxError
+from trtx.ext import parse_bytes
 
-_VARIABLE = "TRTX_SHAPE_MEMORY_BYTES"
 _SHARE_OF_HOST = 5
+_FEWEST_SHAPES = 16  # so that no model forgets at every call, as when another thread took the memory
 
 
 class ShapeMemory:
     """Memory that was freed stays with the process, so growth shows only once. From then on, shapes are counted."""
 
     def __init__(self) -> None:
-        text = os.environ.get(_VARIABLE, str(psutil.virtual_memory().total // _SHARE_OF_HOST))
-        if not text.isdecimal():
-            raise TrtxError(f"{_VARIABLE} must be a whole number, not {text!r}.")
-        self._limit = int(text)
+        default = psutil.virtual_memory().total // _SHARE_OF_HOST
+        self._limit = parse_bytes(os.environ.get("TRTX_SHAPE_MEMORY") or default)
         self._nbytes = self._shapes = 0
         self._most_shapes = math.inf
 
@@ -31,11 +29,11 @@ class ShapeMemory:
         self._nbytes += psutil.Process().memory_info().rss - before
         self._shapes += 1
         if self._nbytes > self._limit:
-            self._most_shapes = min(self._most_shapes, self._shapes)
+            self._most_shapes = min(self._most_shapes, max(self._shapes, _FEWEST_SHAPES))
 
     @property
     def full(self) -> bool:
-        return self._shapes >= self._most_shapes
+        return self._shapes > self._most_shapes
 
     def clear(self) -> None:
         self._nbytes = self._shapes = 0
