@@ -10,6 +10,7 @@ from typing import Any
 HERE = Path(__file__).parent
 PAGES = [HERE.parent / "docs" / "performance.md", HERE.parent / "README.md"]
 Json = Mapping[str, Any]
+MISSING = "not measured"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -34,9 +35,9 @@ def gpu_ratios(results: Json) -> dict[str, float]:
 
 
 def targets(results: Json) -> str:
-    rows, varying = models(results, nms=False).values(), results["varying_sizes"]
+    rows, varying = models(results, nms=False).values(), results.get("varying_sizes")
     gpu, kernels = gpu_ratios(results).values(), results["kernels_against_copy"].values()
-    stream = varying["trtx"]["total_ms"] / varying["peer"]["total_ms"]
+    stream = varying["trtx"]["total_ms"] / varying["peer"]["total_ms"] if varying else None
     measures = [
         ("GPU time over the peer's, the worst model", max(gpu), 1.03),
         ("the same, geometric mean", geometric_mean(gpu), 0.85),
@@ -50,7 +51,7 @@ def targets(results: Json) -> str:
         ("yolo_box and split over a copy, the worst", max(ratio(row, "kernel", "copy") for row in kernels), 1.5),
         ("warm start over cold, the worst model", max(row["warm_s"] / row["cold_s"] for row in rows), 0.25),
         ("warm start in seconds, the worst model", max(row["warm_s"] for row in rows), 2),
-        (f"{varying['count']} images of varying sizes over the peer", stream, 1.0),
+        ("a stream of varying sizes over the peer", stream, 1.0),
         (
             "device memory over the peer's, the worst model",
             max(row["memory_mib"]["trtx"] / row["memory_mib"]["peer"] for row in rows),
@@ -59,7 +60,12 @@ def targets(results: Json) -> str:
     ]
     return table(
         ["measure", "result", "aim, at most", ""],
-        [(what, f"{got:.2f}", aim, "met" if got <= aim else "**missed**") for what, got, aim in measures],
+        [
+            (what, MISSING, aim, "")
+            if got is None
+            else (what, f"{got:.2f}", aim, "met" if got <= aim else "**missed**")
+            for what, got, aim in measures
+        ],
     )
 
 
@@ -90,6 +96,8 @@ def host_times(results: Json) -> str:
 
 def detectors(results: Json) -> str:
     rows = models(results, nms=True)
+    if untimed := [name for name, row in rows.items() if "failed" in row]:
+        return f"The results have no times for {' or '.join(untimed)}."
     return table(
         ["model", "GPU: trtx, with NMS", "peer, without", "call: trtx, with NMS", "peer, without", "NMS on the host"],
         [
@@ -109,6 +117,7 @@ def starts_and_memory(results: Json) -> str:
         [
             [name, row["cold_s"], row["warm_s"], *(f"{row['memory_mib'][side]:.0f}" for side in ("trtx", "peer"))]
             for name, row in {**models(results, nms=False), **models(results, nms=True)}.items()
+            if "failed" not in row
         ],
     )
 
@@ -121,6 +130,8 @@ def uint8_images(results: Json) -> str:
 
 
 def varying_sizes(results: Json) -> str:
+    if "varying_sizes" not in results:
+        return "The results have no times for the stream of varying sizes."
     varying, sides = results["varying_sizes"], ("trtx", "peer")
     stream = "the second pass over {count} images of {distinct} sizes, ms".format_map(varying)
     return table(

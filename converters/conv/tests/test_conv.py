@@ -70,6 +70,15 @@ def test_the_bias_is_kept_apart_only_where_the_output_can_be_one_pixel(layout, l
     assert any(layer.type == trt.LayerType.SLICE for layer in engine.network.raw) == apart
 
 
+@pytest.mark.parametrize(("size", "apart"), [(1, True), (2, False)])
+def test_a_transposed_convolution_keeps_its_bias_apart_likewise(size, apart):
+    weights = {"Filter": np.ones((8, 8, 3, 3)), "Bias": np.ones(8)}
+    graph = convolution("conv2d_transpose", (-1, 8, size, size), weights, paddings=[1, 1])
+    shapes = {"x": [(batch, 8, size, size) for batch in (1, 2, 2)]}
+    (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
+    assert any(layer.type == trt.LayerType.SLICE for layer in engine.network.raw) == apart
+
+
 @pytest.mark.parametrize(
     ("type_", "kernel", "stride", "static", "dynamic"),
     [
@@ -80,10 +89,10 @@ def test_the_bias_is_kept_apart_only_where_the_output_can_be_one_pixel(layout, l
         ("conv2d_transpose", 3, 1, "DECONVOLUTION", "CONVOLUTION"),
     ],
 )
-def test_dynamic_shapes_avoid_the_layers_that_are_compiled_for_each(type_, kernel, stride, static, dynamic):
-    graph = convolution(type_, (-1, 8, 4, 4), {"Filter": np.ones((8, 8, kernel, kernel))}, strides=[stride] * 2)
-    for largest, wanted in ((1, static), (2, dynamic)):
-        shapes = {"x": ((1, 8, 4, 4), (1, 8, 4, 4), (largest, 8, 4, 4))}
+def test_varying_image_sizes_avoid_the_layers_that_are_compiled_for_each(type_, kernel, stride, static, dynamic):
+    graph = convolution(type_, (-1, 8, 4, -1), {"Filter": np.ones((8, 8, kernel, kernel))}, strides=[stride] * 2)
+    for largest, wanted in (((1, 8, 4, 4), static), ((2, 8, 4, 4), static), ((1, 8, 4, 5), dynamic)):
+        shapes = {"x": ((1, 8, 4, 4), (1, 8, 4, 4), largest)}
         (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
         types = {engine.network.raw.get_layer(at).type.name for at in range(engine.network.raw.num_layers)}
         assert types & {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY"} == {wanted}

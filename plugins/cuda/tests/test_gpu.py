@@ -200,7 +200,7 @@ def test_fp32_stays_true_beside_torch(order):
 @pytest.mark.parametrize(("error", "status"), [("ValueError", 1), ("KeyboardInterrupt", -2)])
 def test_the_process_exits_cleanly(error, status):
     done = run_program(
-        after=f"model.executable._session.execute = lambda _: exec('raise {error}'); model.run(dict(x=x))"
+        after=f"model.executable._session.download = lambda *_: exec('raise {error}'); model.run(dict(x=x))"
     )
     assert done.returncode == status
     assert done.stderr.strip().endswith(error)

@@ -1,6 +1,7 @@
 """Other forms of the convolutions that TensorRT-RTX compiles anew for every shape of a dynamic input.
 
-For those, a model waits seconds at each new shape, and keeps hundreds of MiB. These forms are compiled once.
+For those, a model waits seconds at each new shape, and keeps hundreds of MiB. These forms are compiled once, but fuse
+less with their neighbours. So they are for images of varying sizes: a batch alone has few enough shapes.
 """
 
 from collections.abc import Sequence
@@ -12,9 +13,9 @@ from trtx.ext import is_rtx
 from trtx_conv.geometry import Axis
 
 
-def is_recompiled(x: Tensor, filter: Tensor) -> bool:
+def is_wanted(x: Tensor, filter: Tensor) -> bool:
     """Whether a pointwise or transposed convolution of these should take another form."""
-    return is_rtx() and -1 in x.shape and filter.value is not None
+    return is_rtx() and -1 in x.shape[2:] and filter.value is not None
 
 
 def pointwise(net: Net, x: Tensor, filter: Tensor, bias: Tensor | None, axes: Sequence[Axis]) -> Tensor:

@@ -50,7 +50,7 @@ def convolve(
         x = _window(net, x, [-pad for pad in before], [axis.size + axis.before + axis.after for axis in axes])
     apart = _shrinks_to_a_pixel(input, filter, data_format, window, lambda axis: axis.convolved)
     fused = None if apart else bias
-    if pointwise and _unpadded([*before, *after]) and any_shape.is_recompiled(x, filter):
+    if pointwise and _unpadded([*before, *after]) and any_shape.is_wanted(x, filter):
         y = any_shape.pointwise(net, x, filter, fused, axes)
     else:
         y = _add(net, net.raw.add_convolution_nd, x, filter, fused, channels, axes, num_groups=groups, **padding)
@@ -79,7 +79,7 @@ def convolve_transposed(
         after.append(axis.after - extra)
         if not _fixed([cut := axis.before + after[-1]]) or cut >= axis.reach:
             net.require(axis.spread > cut, TOO_SMALL)
-    by_phases = len(axes) == 2 and any_shape.is_recompiled(x, filter)
+    by_phases = len(axes) == 2 and any_shape.is_wanted(x, filter)
     strided, dilated = max(axis.stride for axis in axes) > 1, max(axis.dilation for axis in axes) > 1
     if dilated and (strided or by_phases):  # TensorRT-RTX refuses strides with dilations
         filter, axes = _dilated(net, filter, axes), [replace(axis, kernel=axis.reach, dilation=1) for axis in axes]

@@ -27,7 +27,8 @@ class _Native(NamedTuple):
 def pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusive: bool, same: bool = False) -> Tensor:
     """Pool the axes after the first two. `same` says that the padding is Paddle's SAME."""
     exclusive = exclusive or kind == "max"
-    recompiled = is_rtx() and -1 in x.shape  # its pooling takes a second to compile, at every new shape
+    # TensorRT-RTX compiles its pooling for a second at every new shape, and images have too many of those.
+    recompiled = is_rtx() and -1 in x.shape[2:]
     if not recompiled and not all(axis.is_whole for axis in windows):
         pooled = _by_pooling(net, x, windows, kind, exclusive)
         if pooled is None and same and exclusive:
