@@ -54,17 +54,20 @@ def test_invalid_convolutions_name_the_cause(run, type_, shape, attrs, message):
         run(convolution(type_, shape, {"Filter": np.ones((2, 2, 3, 3))}, **attrs), np.ones(shape, FLOAT))
 
 
+@pytest.mark.parametrize(("type_", "rtx"), [("conv2d", True), ("conv2d_transpose", False)])
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(
     ("lows", "apart"),
     [([(1, 1, 1)], True), ([(1, 2, 2), (1, 1, 1)], True), ([(2, 1, 1)], False), ([(1, 1, 2)], False)],
 )
-def test_the_bias_is_kept_apart_only_where_the_output_can_be_one_pixel(layout, lows, apart):
+def test_the_bias_is_kept_apart_only_where_the_output_can_be_one_pixel(monkeypatch, type_, rtx, layout, lows, apart):
+    monkeypatch.setattr("trtx_conv.any_shape.is_rtx", lambda: rtx)
+
     def shape(batch, *sizes):
         return (batch, 8, *sizes) if layout == "NCHW" else (batch, *sizes, 8)
 
     weights = {"Filter": np.ones((8, 8, 3, 3)), "Bias": np.ones(8)}
-    graph = convolution("conv2d", shape(-1, -1, -1), weights, paddings=[1, 1], data_format=layout)
+    graph = convolution(type_, shape(-1, -1, -1), weights, paddings=[1, 1], data_format=layout)
     shapes = [{"x": (shape(*low), shape(2, 4, 4), shape(2, 4, 4))} for low in lows]
     (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
     assert any(layer.type == trt.LayerType.SLICE for layer in engine.network.raw) == apart

@@ -24,6 +24,7 @@ def layers_on_data(op, attrs, *, dynamic):
     return [name for name in types if name != "IDENTITY"]
 
 
+@pytest.mark.parametrize("rtx", [False, True])
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
     ("op", "attrs", "layer"),
@@ -38,9 +39,10 @@ def layers_on_data(op, attrs, *, dynamic):
         ("bilinear_interp_v2", {"out_h": 7, "out_w": 30}, "RESIZE"),
     ],
 )
-def test_common_forms_are_one_layer_unless_it_is_compiled_for_each_shape(op, attrs, layer, dynamic):
+def test_common_forms_are_one_layer_unless_it_is_compiled_for_each_shape(monkeypatch, op, attrs, layer, dynamic, rtx):
+    monkeypatch.setattr("trtx_image._pool_layers.is_rtx", lambda: rtx)
     types = layers_on_data(op, attrs, dynamic=dynamic)
-    if dynamic and layer == "POOLING":
+    if rtx and dynamic and layer == "POOLING":
         assert (types.count("GATHER"), types.count("POOLING")) == (2, 0)
     else:
         assert types == [layer]

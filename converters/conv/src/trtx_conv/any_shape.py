@@ -1,7 +1,7 @@
 """Other forms of the convolutions that TensorRT-RTX compiles anew for every shape of a dynamic input.
 
-For those, a model waits seconds at each new shape, and keeps hundreds of MiB. These forms are compiled once, but fuse
-less with their neighbours. So they are for images of varying sizes: a batch alone has few enough shapes.
+For those, a model waits seconds at each new shape, and keeps hundreds of MiB. These forms are compiled once, but can
+run slower. So they are for images of varying sizes: a batch alone has few enough shapes.
 """
 
 from collections.abc import Sequence
