@@ -83,6 +83,12 @@ def test_a_file_of_format_1_opens_and_runs():
     assert model.settings == build().settings
 
 
+def test_a_file_opens_without_the_package_of_a_disabled_op_that_its_graph_lacks(saved, file):
+    content, blobs = unpack(saved)
+    content["settings"]["disable_ops"].append("stranger")
+    assert answer(file(pack(content, blobs))) == RIGHT
+
+
 @pytest.mark.filterwarnings("error::trtx.RebuildWarning")
 def test_a_device_is_handed_the_saved_program(recorder, tmp_path):
     model = build()

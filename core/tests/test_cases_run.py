@@ -153,6 +153,8 @@ def test_an_unknown_op_is_an_error_but_skips_a_shipped_case(run):
         ("buggy", {}, 1),
         ("refuses", {}, 2),
         ("double", {"keep_fp32": ["nothing"]}, 2),
+        ("double", {"disable_ops": ["doubel"]}, 2),
+        ("double", {"disable_ops": ["off"]}, 0),
         ("double", {"workspace": "much"}, 2),
         ("double", {"ops": [], "model": "nowhere"}, 2),
         ("double", {"kernels": "always"}, 2),

@@ -19,7 +19,7 @@ from trtx._compile import api, tf32
 from trtx._compile.device import Device, open_device
 from trtx._compile.model import FallbackWarning, Model, RebuildWarning
 from trtx._compile.program import Program
-from trtx._compile.settings import Settings
+from trtx._compile.settings import Settings, check_disabled
 from trtx._errors import TrtxError
 from trtx._ir.reference import reference
 from trtx._ir.types import FLOAT64, Array, is_float, show_shape
@@ -104,7 +104,8 @@ class _Attempt:
             if self._case.origin.shipped and any(op.type not in converters for op in prepared.graph.ops):
                 raise _Verdict("skipped", "The model has an op that no installed package offers.")
             self._registry.require(prepared.graph.ops)
-            Settings.of(prepared.graph, shapes=prepared.ranges, **self._settings)
+            settings = Settings.of(prepared.graph, shapes=prepared.ranges, **self._settings)
+            check_disabled(settings, prepared.graph, converters)
         except TrtxError as error:
             log.debug("In %s:", self._trial.id, exc_info=True)
             raise _Verdict("error", str(error), bad_input=True) from error

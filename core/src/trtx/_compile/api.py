@@ -12,8 +12,8 @@ from trtx._compile.device import open_device
 from trtx._compile.model import FallbackWarning, Model, RebuildWarning
 from trtx._compile.program import Program
 from trtx._compile.recipe import Recipe
-from trtx._compile.settings import Settings, one_of
-from trtx._errors import TrtxError, did_you_mean
+from trtx._compile.settings import Settings, check_disabled, one_of
+from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
 from trtx._plugins.registry import Registry, installed
 from trtx._store.built import is_built_file, read_built
@@ -87,9 +87,7 @@ def compile(
         min_subgraph_size=min_subgraph_size,
         workspace=workspace,
     )
-    for name in settings.disable_ops:
-        if name not in registry.converters and all(op.type != name for op in graph.ops):
-            raise TrtxError(f"Cannot disable {name!r}: it is no op type.{did_you_mean(name, registry.converters)}")
+    check_disabled(settings, graph, registry.converters)
     recipe = _recipe(graph, settings, device, cache, registry)
     program = recipe.obtain(progress, _refuse_fallbacks if fallback == "error" else None)
     return _model(recipe, program, progress)

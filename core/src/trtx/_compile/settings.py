@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -84,6 +84,13 @@ class Settings:
     def dtype(self) -> DType:
         """The type that float32 tensors are computed in."""
         return PRECISIONS[self.precision]
+
+
+def check_disabled(settings: Settings, graph: Graph, offered: Collection[str]) -> None:
+    """Apart from `Settings.of`, since a stored file may name an op of a package that it does not need."""
+    for name in settings.disable_ops:
+        if name not in offered and all(op.type != name for op in graph.ops):
+            raise TrtxError(f"Cannot disable {name!r}: it is no op type.{did_you_mean(name, offered)}")
 
 
 def one_of(what: str, text: str, options: Iterable[str]) -> str:
