@@ -21,8 +21,10 @@ from trtx import Array
 from trtx.ext import open_device
 
 SIZES = list(map(tuple, np.random.default_rng(0).integers(5, 31, (VARYING_COUNT, 2)) * 32))
+_DISTINCT = list(dict.fromkeys(SIZES))
 _NEW_SIZES = [size for size in product(range(512, 768, 32), repeat=2) if size not in SIZES][::16][:3]
 _SIZES_PER_PROCESS = 6  # the peer keeps over half a GiB for each that it compiles
+_CHUNKS = [_DISTINCT[at : at + _SIZES_PER_PROCESS] for at in range(0, len(_DISTINCT), _SIZES_PER_PROCESS)]
 
 
 def varying_model(work: Path) -> trtx.Model:
@@ -46,19 +48,22 @@ def build_varying_peer(work: Path) -> dict[str, Any]:
     with open_device("cuda").activate():
         plan = build_plan(work / VARYING_ONNX, VARYING_RANGE)
         Peer(plan, largest=VARYING_RANGE[2]).save(built(work, "varying"))
-    sizes = list(dict.fromkeys(SIZES))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for at in range(0, len(sizes), _SIZES_PER_PROCESS):  # should one fail, its file will be missed
-            pool.submit(isolated, _compile_peer, work, at, sizes[at : at + _SIZES_PER_PROCESS])
+        for chunk in range(len(_CHUNKS)):  # should one fail, its file will be missed
+            pool.submit(isolated, _compile_peer, work, chunk)
     return {}
 
 
-def _compile_peer(work: Path, first: int, sizes: Sequence[tuple[int, int]]) -> dict[str, Any]:
+def _kernels_file(work: Path, chunk: int) -> Path:
+    return built(work, f"varying.{chunk}.sizes")
+
+
+def _compile_peer(work: Path, chunk: int) -> dict[str, Any]:
     with open_device("cuda").activate():
         peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
-        for size in sizes:
+        for size in _CHUNKS[chunk]:
             peer.run_dynamic(np.ones((1, 3, *size), np.float32))
-        built(work, f"varying.{first}.sizes").write_bytes(bytes(peer.kernels.serialize()))
+        _kernels_file(work, chunk).write_bytes(bytes(peer.kernels.serialize()))
         del peer
     return {}
 
@@ -70,8 +75,8 @@ def varying_sizes(work: Path) -> dict[str, Any]:
     images, new = ([largest[:, :, :h, :w].copy() for h, w in sizes] for sizes in (SIZES, _NEW_SIZES))
     with model.device.activate():
         peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
-        for first in range(0, len(set(SIZES)), _SIZES_PER_PROCESS):
-            if not peer.kernels.deserialize(built(work, f"varying.{first}.sizes").read_bytes()):  # this merges
+        for chunk in range(len(_CHUNKS)):
+            if not peer.kernels.deserialize(_kernels_file(work, chunk).read_bytes()):  # this merges
                 raise RuntimeError("the peer refuses its own kernels")
         sides = {"trtx": lambda x: next(iter(model.run({"x": x}).values())), "peer": peer.run_dynamic}
         real = dict(np.load(VARYING.folder(work) / "inputs.npz"))
@@ -85,7 +90,7 @@ def varying_sizes(work: Path) -> dict[str, Any]:
         "new_size": {side: _typical(costs) for side, costs in first_calls.items()},
         "error": errors,
         "count": len(images),
-        "distinct": len(set(SIZES)),
+        "distinct": len(_DISTINCT),
     }
 
 
