@@ -175,6 +175,8 @@ def headline(results: Json) -> str:
     gpu, rows = gpu_ratios(results).values(), models(results, nms=False).values()
     calls = (geometric_mean(ratio(row["host_us"], theirs=side) for row in rows) for side in ("peer", "polygraphy"))
     return (
+        f"In fp16 on {results['device']}, against paddle2onnx and the same TensorRT, as geometric means over "
+        f"{len(rows)} workloads:\n\n"
         f"- Time on the GPU is **{geometric_mean(gpu):.2f}** of the ONNX route's, and from {min(gpu):.2f} to "
         f"{max(gpu):.2f} by model.\n"
         "- A call from NumPy to NumPy takes **{:.2f}** of a hand-written PyCUDA loop's time on that route, and {:.2f} "
