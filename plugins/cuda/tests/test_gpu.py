@@ -84,6 +84,8 @@ def test_shapes_that_were_forgotten_to_free_memory_run_again(monkeypatch, cache)
 
 @pytest.mark.parametrize("shapes", [RANGE[1], RANGE])
 def test_a_model_that_is_opened_again_takes_the_kernels_that_it_left(tmp_path, shapes):
+    if not is_rtx():
+        pytest.skip("only TensorRT-RTX compiles kernels at run time")
     with trtx.compile(GRAPH, shapes={"x": shapes}) as compiled:
         compiled.save(tmp_path / "model.trtx")
     used = []

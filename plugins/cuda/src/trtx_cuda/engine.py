@@ -42,8 +42,9 @@ class Engine:
             return self.raw.create_execution_context(lent)
         self._config = self.raw.create_runtime_config()
         self._config.set_execution_context_allocation_strategy(lent)
-        if self._kernels:
-            self._kernels = self._kernels.renewed(self._config, self._store)
+        old, self._kernels = self._kernels, None  # should renewing fail, the next try opens the stored kernels
+        if old:
+            self._kernels = old.renewed(self._config, self._store)
         else:
             self._kernels = RuntimeCache.open(self._config, self.step.plan, self._store, self._gpu)
         self._config.set_runtime_cache(self._kernels.raw)

@@ -81,13 +81,15 @@ class Session:
     def execute(self, call: Call) -> None:
         if self._shape_memory.full:
             self._forget_shapes()
-        index, steps = 0, self.program.steps
+        index, steps, counted = 0, self.program.steps, False
         while index < len(steps):
             step = steps[index]
             work = step if isinstance(step, HostStep) else self._stage(index, call)
             call.work.append(work)
-            with self._shape_memory.new_shape() if isinstance(work, Stage) and work.is_new else nullcontext():
+            is_new = isinstance(work, Stage) and work.is_new
+            with self._shape_memory.new_shape(counted=counted) if is_new else nullcontext():
                 self.perform(work, call, Stage.launch)
+            counted |= is_new
             index += len(work.steps) if isinstance(work, Stage) else 1
 
     def _forget_shapes(self) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 
+from trtx import TrtxError
 from trtx.ext import parse_bytes
 
 _SHARE_OF_HOST = 5
@@ -18,16 +19,20 @@ class ShapeMemory:
 
     def __init__(self) -> None:
         default = psutil.virtual_memory().total // _SHARE_OF_HOST
-        self._limit = parse_bytes(os.environ.get("TRTX_SHAPE_MEMORY") or default)
+        try:
+            self._limit = parse_bytes(os.environ.get("TRTX_SHAPE_MEMORY") or default)
+        except TrtxError as error:
+            raise TrtxError(f"TRTX_SHAPE_MEMORY: {error}") from None
         self._nbytes = self._shapes = 0
         self._most_shapes = math.inf
 
     @contextmanager
-    def new_shape(self) -> Iterator[None]:
+    def new_shape(self, *, counted: bool = False) -> Iterator[None]:
+        """Around a stage's first run at a shape. A call has one shape, which an earlier stage may have `counted`."""
         before = psutil.Process().memory_info().rss
         yield
         self._nbytes += psutil.Process().memory_info().rss - before
-        self._shapes += 1
+        self._shapes += not counted
         if self._nbytes > self._limit:
             self._most_shapes = min(self._most_shapes, max(self._shapes, _FEWEST_SHAPES))
 
