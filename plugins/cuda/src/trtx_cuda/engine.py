@@ -42,11 +42,12 @@ class Engine:
             return self.raw.create_execution_context(lent)
         self._config = self.raw.create_runtime_config()
         self._config.set_execution_context_allocation_strategy(lent)
+        create = self._config.create_runtime_cache
         old, self._kernels = self._kernels, None  # should renewing fail, the next try opens the stored kernels
         if old:
-            self._kernels = old.renewed(self._config, self._store)
+            self._kernels = old.renewed(create, self._store)
         else:
-            self._kernels = RuntimeCache.open(self._config, self.step.plan, self._store, self._gpu)
+            self._kernels = RuntimeCache.open(create, self.step.plan, self._store, self._gpu)
         self._config.set_runtime_cache(self._kernels.raw)
         return self.raw.create_execution_context(self._config)
 

@@ -4,6 +4,7 @@ TensorRT-RTX 1.6 leaks memory whenever such a cache is serialized or deserialize
 """
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 from trtx.ext import KernelStore
@@ -16,18 +17,18 @@ _KEPT_SHAPES = 4  # a cache that has met more holds too much memory to outlive i
 class RuntimeCache:
     """One engine has it at a time."""
 
-    def __init__(self, config: Any, name: str, data: bytes | None) -> None:
-        self.raw, self._name = config.create_runtime_cache(), name
+    def __init__(self, create: Callable[[], Any], name: str, data: bytes | None) -> None:
+        self.raw, self._name = create(), name
         self._loaded = bool(data and self.raw.deserialize(data))
         self._stored_bytes = len(data) if data and self._loaded else 0
         self._shapes: set[object] = set()
         self._unsaved = not self._loaded
 
     @classmethod
-    def open(cls, config: Any, plan: bytes, store: KernelStore, gpu: Gpu) -> "RuntimeCache":
+    def open(cls, create: Callable[[], Any], plan: bytes, store: KernelStore, gpu: Gpu) -> "RuntimeCache":
         name = f"rtx {hashlib.sha256(plan).hexdigest()}"
         data = store.get(name)
-        return (gpu.kept.pop(name, None) if data else None) or cls(config, name, data)
+        return (gpu.kept.pop(name, None) if data else None) or cls(create, name, data)
 
     def meet(self, shapes: object) -> None:
         self._unsaved |= shapes not in self._shapes
@@ -37,11 +38,11 @@ class RuntimeCache:
         if self._unsaved:
             self._store(store)
 
-    def renewed(self, config: Any, store: KernelStore) -> "RuntimeCache":
+    def renewed(self, create: Callable[[], Any], store: KernelStore) -> "RuntimeCache":
         """The same kernels, without what was kept for each shape. No context may be using this cache."""
         data = self._store(store)
         self.raw = None
-        return RuntimeCache(config, self._name, data)
+        return RuntimeCache(create, self._name, data)
 
     def close(self, gpu: Gpu) -> None:
         self._unsaved = False  # not at a flush: a shape's kernels go on being compiled in the background
