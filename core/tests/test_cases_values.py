@@ -106,6 +106,33 @@ def test_files_as_numpy_users_save_them(tmp_path):
         prepared({"c": {"shape": [1]}}, data="my data.npz", folder=tmp_path)
 
 
+@pytest.mark.parametrize(("right", "wrong"), [(b"48, 192", b"40, 192"), (b"<f4", b"<f2")])
+def test_a_damaged_header_that_asks_for_less_is_refused(tmp_path, right, wrong):
+    np.savez(tmp_path / "x.npz", x=np.ones((48, 192), np.float32))
+    np.save(tmp_path / "x.npy", np.ones((48, 192), np.float32))
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes().replace(right, wrong))
+    for inputs, keys in [({"x": {}}, {"data": "x.npz"}), ({"x": {"file": "x.npy"}}, {})]:
+        with pytest.raises(TrtxError, match=r"x\.np[yz] .*damaged"):
+            prepared(inputs, folder=tmp_path, **keys)
+
+
+@pytest.mark.parametrize(("module", "method"), [("zlib", zipfile.ZIP_DEFLATED), ("lzma", zipfile.ZIP_LZMA)])
+def test_damaged_compression_is_named(tmp_path, module, method):
+    pytest.importorskip(module)
+    with zipfile.ZipFile(path := tmp_path / "x.npz", "w", method) as archive, archive.open("x.npy", "w") as member:
+        np.save(member, np.arange(999))
+    path.write_bytes(path.read_bytes()[:44] + b"\xff" * 40 + path.read_bytes()[84:])
+    with pytest.raises(TrtxError, match=r"x\.npz .*damaged"):
+        read_npz(path)
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.save(tmp_path / "x.npy", floats(1, 2))
+    assert prepared({"x": {"file": "~/x.npy"}}, folder=tmp_path / "cases").feeds[0]["x"].tolist() == [1, 2]
+
+
 def test_hostile_archives_are_refused(tmp_path):
     np.savez(tmp_path / "pickle.npz", x=np.array([{}]))
     header = io.BytesIO()

@@ -2,9 +2,7 @@
 
 import math
 import os
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +14,6 @@ from numpy.lib import format as npy
 from trtx._errors import TrtxError
 from trtx._ir.types import Array
 from trtx._limits import check_limit
-
-_MALFORMED = (ValueError, TypeError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zlib.error)
 
 
 def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -47,9 +43,11 @@ def _reading(path: Path, kind: str, writer: str) -> Iterator[IO[bytes]]:
                 raise TrtxError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
             file.seek(0)
             yield file
+    except (TrtxError, MemoryError):
+        raise
     except OSError as error:
         raise TrtxError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (zipfile.BadZipFile, *_MALFORMED) as error:
+    except Exception as error:  # the header's parser and each decompressor have errors of their own
         raise TrtxError(f"{path} is not a {kind} file, or is damaged ({error}). Write it with {writer}.") from error
 
 
@@ -64,4 +62,6 @@ def _read_array(stream: IO[bytes], available: int, what: str) -> Array:
         raise TrtxError(f"{what} is truncated or damaged: its size, {size:,} bytes, exceeds the file.")
     check_limit("tensor_bytes", size, what)
     array = np.frombuffer(stream.read(size), dtype).reshape(shape, order="F" if fortran else "C")
+    if stream.read(1):  # an archive's checksum is verified only at the end of its member
+        raise TrtxError(f"{what} is damaged: more bytes follow than its shape and type account for.")
     return array.astype(dtype.newbyteorder("="), order="C")

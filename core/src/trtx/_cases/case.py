@@ -1,5 +1,6 @@
 """The case format. The descriptions here also go into its JSON Schema."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -173,6 +174,11 @@ class Origin:
     folder: Path = Path()
     variant: str = ""
     shipped: bool = False
+
+    def locate(self, text: str) -> Path:
+        if "\0" in text:
+            raise TrtxError(f"{text!r} is not a path.")
+        return self.folder / os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on a name such as ~x.npz
 
 
 class Case(Table):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -44,10 +43,10 @@ class _Source:
 def prepare(case: Case, precision: str = "fp32", *, seed: int = 0, registry: Registry | None = None) -> Prepared:
     """The graph and the seeded inputs of a case. Any `TrtxError` here means that the case is at fault."""
     registry = registry or installed()
-    model = None if case.model is None else load(_path(case, case.model), registry=registry)
+    model = None if case.model is None else load(case.origin.locate(case.model), registry=registry)
     ops = model.ops if model else [Op(op.type, op.inputs, op.outputs, op.attrs) for op in case.ops]
-    data = {} if case.data is None else read_npz(_path(case, case.data))
-    golden = {} if case.golden is None else read_npz(_path(case, case.golden))
+    data = {} if case.data is None else read_npz(case.origin.locate(case.data))
+    golden = {} if case.golden is None else read_npz(case.origin.locate(case.golden))
 
     def realize(name: str, spec: Weight, source: _Source, shape: Shape) -> Array:
         check_limit("tensor_bytes", math.prod(shape) * source.type.dtype.itemsize, f"The shape {show_shape(shape)}")
@@ -98,12 +97,6 @@ def prepare(case: Case, precision: str = "fp32", *, seed: int = 0, registry: Reg
     return Prepared(graph.with_outputs(outputs), feeds, ranges, golden)
 
 
-def _path(case: Case, text: str) -> Path:
-    if "\0" in text:
-        raise TrtxError(f"{text!r} is not a path.")
-    return case.origin.folder / text
-
-
 @contextmanager
 def _naming(place: str) -> Iterator[None]:
     try:
@@ -123,7 +116,7 @@ def _input_specs(case: Case, model: Graph | None, ops: Sequence[Op], data: Mappi
 
 def _source(case: Case, name: str, spec: Weight, declared: TensorType | None, values: Array | None) -> _Source:
     if spec.file is not None:
-        values = read_npy(_path(case, spec.file))
+        values = read_npy(case.origin.locate(spec.file))
     dtype = _dtype(spec, declared, values)
     run, corners = (spec.run, spec.corners) if isinstance(spec, Input) else (None, ())
     pattern = spec.shape if spec.shape is not None or declared is None else declared.shape
