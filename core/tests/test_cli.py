@@ -9,7 +9,7 @@ import pytest
 
 import trtx
 from trtx._cli.main import main
-from trtx._cli.session import _select
+from trtx._cli.session import _cases, _select
 from trtx.ext import run_options
 
 TOYS = """
@@ -166,7 +166,8 @@ def test_jobs_are_spread_over_the_gpus_unless_one_is_named(command):
 
 def test_shards_share_out_the_results(project):
     Path("cases/a.toml").write_text(case("any") + "matrix.n = [1, 2, 3, 4, 5]")
-    parts = [[trial.id for trial in _select(run_options(project, shard=f"{n}/2"), None)] for n in (1, 2)]
+    cases = _cases(run_options(project), None)
+    parts = [[trial.id for trial in _select(cases, run_options(project, shard=f"{n}/2"))] for n in (1, 2)]
     assert (len(parts[0]), len(parts[1]), len({*parts[0], *parts[1]})) == (3, 2, 5)
 
 
@@ -185,6 +186,8 @@ def test_an_unknown_op_is_named_once(here):
         ("run --shard 0/2", "I from 1 to N"),
         ("run --device tpu", "the device 'tpu'"),
         ("run --json cases/a.toml", "cases/a.toml is not one"),
+        ("run --json B.TOML", "B.TOML is not one"),
+        ("run --json r.out --html ./r.out", "Two reports"),
         ("cache empty", "show, clear"),
     ],
 )
@@ -193,6 +196,32 @@ def test_bad_input_gets_one_line_and_status_2(here, words, message):
     status, out, err = here(*words.split())
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+@pytest.mark.parametrize(
+    ("keys", "file"),
+    [
+        ('model = "net"', "net/inference.json"),
+        ('model = "net/inference"', "net/inference.pdiparams"),
+        ('model = "m/m"\ndata = "in.npz"', "in.npz"),
+        ('model = "m/m"\ngolden = "right.npz"', "right.npz"),
+        ('model = "m/m"\nweights.w.file = "w.npy"', "w.npy"),
+    ],
+)
+def test_a_report_never_replaces_what_a_case_reads(here, keys, file):
+    Path("cases/a.toml").write_text(case("any") + f"[[case]]\nname = 'unselected'\n{keys}")
+    (path := Path("cases", file)).parent.mkdir(exist_ok=True)
+    path.write_text('{"program": {}}')
+    status, _, err = here("run", "-k", "any", "--json", str(path))
+    assert (status, path.read_text()) == (2, '{"program": {}}')
+    assert "case 'unselected' may read it" in err
+
+
+def test_an_earlier_report_beside_a_model_is_replaced(here):
+    Path("cases/a.toml").write_text('[[case]]\nmodel = "."')
+    for seed in (1, 2):
+        here("run", "--seed", str(seed), "--json", "cases/r.json", "--html", "cases/r.html", "--junit", "cases/r.xml")
+        assert json.loads(Path("cases/r.json").read_text())["seed"] == seed
 
 
 def test_no_tensorrt(command):

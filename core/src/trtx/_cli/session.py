@@ -1,14 +1,15 @@
 """The work of `trtx run`: choose the trials, run them, and report."""
 
-from collections.abc import Callable
 from pathlib import Path
 
+from trtx._cases.case import Case
 from trtx._cases.files import read_cases, shipped_cases
 from trtx._cases.options import Options
-from trtx._cases.result import Result, Run, to_json
+from trtx._cases.result import Result, Run
 from trtx._cases.trial import Trial, matching, trials_of
 from trtx._cases.workers import Workers
 from trtx._cli.output import complain, say, warn_of_broken
+from trtx._cli.reports import reports_of
 from trtx._cli.summary import progress, show_summary, where
 from trtx._errors import TrtxError
 from trtx._plugins.discovery import describe
@@ -20,8 +21,9 @@ def run_session(options: Options) -> int:
     """Return the exit status."""
     registry = installed()
     warn_of_broken(registry.broken)
-    trials = _select(options, registry)
-    reports = _reports(options, registry)
+    cases = _cases(options, registry)
+    trials = _select(cases, options)
+    reports = reports_of(options, cases, registry)
     results = {}
     with Workers(options.device, jobs=options.jobs, seed=options.seed, timeout=options.timeout) as workers:
         device = workers.device
@@ -34,19 +36,23 @@ def run_session(options: Options) -> int:
     ordered = [results[trial.id] for trial in trials]
     run = Run(device.name, device.description, device.simulated, workers.tensorrt, options.seed, ordered)
     show_summary(run)
-    for path, render in reports:
+    for path, render in reports.items():
         write_atomically(path, [render(run).encode(errors="backslashreplace")])
     if run.summary["skipped"] == len(ordered):
         raise TrtxError("Nothing ran: every result was skipped.")
     return run.exit_status
 
 
-def _select(options: Options, registry: Registry) -> list[Trial]:
+def _cases(options: Options, registry: Registry) -> list[Case]:
     paths = options.paths or (["cases"] if Path("cases").is_dir() else [])
     cases = read_cases(*paths) if paths else shipped_cases(registry)
     if not cases:
         lack = f"there is no [[case]] in {', '.join(paths)}" if paths else "no ./cases, and no package offers any"
         raise TrtxError(f"Nothing ran: {lack}.")
+    return cases
+
+
+def _select(cases: list[Case], options: Options) -> list[Trial]:
     index, count = options.shard
     trials = matching(trials_of(cases, options.precision, options.shapes), options.k)[index - 1 :: count]
     if not trials:
@@ -57,26 +63,6 @@ def _select(options: Options, registry: Registry) -> list[Trial]:
             f"Nothing ran: no case matches {' '.join(given + shard)}. `trtx list` shows the installed ones."
         )
     return trials
-
-
-def _reports(options: Options, registry: Registry) -> list[tuple[Path, Callable[[Run], str]]]:
-    """The files to write, checked now rather than after a long run."""
-    renderers = {"json": to_json, **dict(offer for _, offer in registry.offers("trtx_reports"))}
-    reports = []
-    for kind, name in {"json": options.json_file, "junit": options.junit, "html": options.html}.items():
-        if name is None:
-            continue
-        if kind not in renderers:
-            raise TrtxError(f"No installed package writes --{kind} reports. Run `pip install trtx-reports`.")
-        path = Path(name).expanduser().resolve()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise TrtxError(f"Cannot write {name}: {error.strerror}.") from error
-        if path.suffix == ".toml" or (path.exists() and not path.is_file()):
-            raise TrtxError(f"--{kind} takes the name of a report file to write, and {name} is not one.")
-        reports.append((path, renderers[kind]))
-    return reports
 
 
 def _announce(result: Result, registry: Registry) -> None:
