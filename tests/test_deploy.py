@@ -232,6 +232,9 @@ def test_wrong_data_gets_one_message(cli, tmp_path, command, arrays, words):
         ("build through -o m.plan --data in.npz", "'x' is computed by no op"),
         ("build small -o m.plan --data in.npz --kernels always", "cannot hold CUDA kernels"),
         ("infer small --data in.npz -o in.npz", "reads that file"),
+        ("infer small --data in.npz -o m.trtx", "names a built model"),
+        ("infer small --data in.npz -o m.engine", "names a built model"),
+        ("build small -o out.NPZ --data in.npz", "names a file of arrays"),
         ("infer small --data none.npz -o out.npz", "Cannot read none.npz"),
         ("infer none --data in.npz -o out.npz", "no model at none"),
         ("bench small --data in.npz", "no timing"),
@@ -250,6 +253,18 @@ def test_a_models_own_files_are_not_written_over(cli, tmp_path, command):
     weights.write_text("precious")
     assert "one of the model's files" in cli(f"{command} small --data in.npz -o small/weights", status=2).err
     assert weights.read_text() == "precious"
+
+
+def test_outputs_do_not_replace_a_built_file_of_any_name(cli):
+    cli("build small --data in.npz -o built")
+    assert "names a built model" in cli("infer small --data in.npz -o built", status=2).err
+    assert read_built(Path("built")).graph.outputs == ("y",)
+
+
+def test_a_file_is_not_built_again_for_data_that_it_cannot_take(cli):
+    cli("build small --shape x=1x3x4x4 -o m.trtx")
+    assert "outside the range" in cli("build m.trtx --data in.npz -o again.trtx", status=2).err
+    cli("build m.trtx --data in.npz --shape x=1x3x8x8 -o again.trtx")
 
 
 def test_verify_refuses_to_compare_the_reference_with_itself(cli):
@@ -362,6 +377,7 @@ def test_a_file_built_for_images_takes_them(cli):
     image = RANDOM.integers(0, 256, (1, 5, 7, 3), np.uint8)
     np.savez("image.npz", x=image)
     cli("build small -o m.trtx --data image.npz --image x --mean 1,2,3 --scale 1/255")
+    assert "already takes uint8" in cli("infer m.trtx --data image.npz -o out.npz --image x", status=2).err
     cli("infer m.trtx --data image.npz -o out.npz")
     assert_right("out.npz", MODELS["small"], {"x": ((image - np.float32([1, 2, 3])) / 255).transpose(0, 3, 1, 2)})
 

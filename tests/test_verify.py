@@ -274,6 +274,15 @@ def test_max_error_keeps_nothing_where_nothing_is_needed(cli):
     assert read_built(Path("m.trtx")).settings.keep_fp32 == ()
 
 
+@pytest.mark.parametrize("line", ["verify model", "build model -o m.trtx --precision fp16 --max-error 0.01"])
+def test_nan_on_both_sides_is_no_proof(cli, line):
+    registry, x = planted(None, None, chain(dense(), "tanh")), X.copy()
+    x[0, 0] = np.nan
+    assert "16 of the 64 values of the reference's 't1' are NaN" in cli(registry, line, status=0, x=x).err
+    x[:, 0] = np.nan
+    assert "nothing to compare. Input 'x' holds NaN." in cli(registry, line, status=2, x=x).err
+
+
 def test_an_unreachable_error_writes_nothing(cli):
     registry = planted("tanh", lambda net, result, x, **_: result * 1.1, OVERFLOWING)
     assert "cannot be reached" in cli(registry, "build model -o m.trtx --precision fp16 --max-error 0.01", status=2).err

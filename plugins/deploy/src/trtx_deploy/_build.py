@@ -17,6 +17,10 @@ from trtx_deploy._words import counted, device_words, partition_words, size_word
 def build_file(job: Job, output: Path, max_error: float | None) -> None:
     check_writable(output, job.data_file, None if is_built_file(job.path) else job.path)
     spare_model(output, job.path)
+    if output.suffix.lower() in (".npz", ".npy"):
+        raise TrtxError(f"Cannot write the model to {output}, which names a file of arrays. Give -o a .trtx file.")
+    if job.built and job.data is not None:
+        job.fitting_data()  # the file's shapes stand, so data that they do not hold would be ignored
     if max_error is not None and job.data is None:
         raise TrtxError("--max-error is measured on real inputs. Add --data inputs.npz.")
     progress, bare = timed_progress(), is_bare_plan(output)

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from trtx import Array, TrtxError
-from trtx.ext import Tolerance, compare, is_float
+from trtx.ext import Tolerance, compare, complain, is_float
 
 
 def relative_error(actual: Array, right: Array) -> float:
@@ -20,6 +20,26 @@ def relative_error(actual: Array, right: Array) -> float:
 
 def worst_error(actual: Mapping[str, Array], right: Mapping[str, Array]) -> float:
     return max((relative_error(actual[name], values) for name, values in right.items()), default=0.0)
+
+
+def check_comparable(right: Mapping[str, Array], inputs: Mapping[str, Array]) -> None:
+    """NaN matches NaN with no error, which proves nothing."""
+    causes = [f"Input {name!r} holds NaN." for name, values in inputs.items() if _nans(values)]
+    for name, values in right.items():
+        if 0 < _nans(values) == values.size:
+            cause = " ".join(causes) or "Give --data inputs that suit the model."
+            raise TrtxError(f"The reference's {name!r} is all NaN, so there is nothing to compare. {cause}")
+    gaps = [
+        f"{count} of the {values.size} values of the reference's {name!r} are NaN, and prove nothing."
+        for name, values in right.items()
+        if (count := _nans(values))
+    ]
+    if causes or gaps:
+        complain("warning", " ".join([*causes, *gaps]))
+
+
+def _nans(values: Array) -> int:
+    return int(np.count_nonzero(np.isnan(values)))
 
 
 def check_bound(max_error: float) -> None:

@@ -18,6 +18,8 @@ def image_input(graph: Graph, name: str, *, mean: float | Sequence[float], scale
     if name not in graph.inputs:
         raise TrtxError(f"The model has no input {name!r}. Its inputs: {', '.join(graph.inputs) or 'none'}.")
     declared = graph.inputs[name]
+    if declared.dtype == np.uint8:
+        raise TrtxError(f"Input {name!r} already takes uint8. A built file holds its mean and scale, so omit them.")
     if declared.ndim != 4 or declared.dtype.name not in ("float32", "float16"):
         raise TrtxError(f"Input {name!r} is {declared}. Only a float32 or float16 NCHW input can take uint8 images.")
     if name in graph.outputs:

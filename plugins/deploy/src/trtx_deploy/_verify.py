@@ -11,7 +11,7 @@ import trtx
 from trtx import Array, Model, TensorType, TrtxError
 from trtx.ext import Tolerance, columns, compare, say
 from trtx_deploy._case import write_case
-from trtx_deploy._error import check_bound, outside_range, relative_error
+from trtx_deploy._error import check_bound, check_comparable, outside_range, relative_error
 from trtx_deploy._job import Job
 from trtx_deploy._locate import locate
 from trtx_deploy._progress import Progress, timed_progress
@@ -36,6 +36,7 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
         actual = model.run(data)
         progress("Running the reference")
         right = trtx.reference(job.graph.with_outputs([*job.graph.outputs, *logits]), data, registry=job.registry)
+    check_comparable({name: right[name] for name in actual}, data)
     job.warn_of_undeclared_shapes()
     say(f"{job.path} in {model.settings.precision} on {device_words(model.device)}")
     if unchecked := [*model.program.fallbacks, *(model.program.kernels if model.device.simulated else ())]:

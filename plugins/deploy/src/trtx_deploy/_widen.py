@@ -9,7 +9,7 @@ import trtx
 from trtx import Model, Op, TrtxError
 from trtx.ext import evaluate
 from trtx_deploy._bare import BarePlan
-from trtx_deploy._error import check_bound, outside_range, worst_error
+from trtx_deploy._error import check_bound, check_comparable, outside_range, worst_error
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
 from trtx_deploy._words import counted
@@ -49,6 +49,7 @@ class _Search:
         progress("Running the reference")
         with job.doubting_shapes():
             self._right = trtx.reference(job.graph, self._data, registry=job.registry)
+        check_comparable(self._right, self._data)
         self.errors: dict[tuple[Op, ...], float] = {}
         self.best: Widened | None = None
 
