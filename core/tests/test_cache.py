@@ -257,3 +257,9 @@ def test_an_attribute_that_json_cannot_hold_is_named(scaled):
     (op,) = graph.ops
     with pytest.raises(trtx.TrtxError, match=r"elementwise_mul \(y\): an attribute holds \{0\}"):
         trtx.compile(replace(graph, ops=[Op(op.type, op.inputs, op.outputs, {"axis": {0}})]))
+
+
+def test_an_unreadable_size_names_its_variable(monkeypatch):
+    monkeypatch.setenv("TRTX_CACHE_SIZE", "10G")
+    with pytest.raises(trtx.TrtxError, match="'10G' of TRTX_CACHE_SIZE"):
+        Cache()

@@ -45,7 +45,7 @@ def test_any_layout_reaches_the_device_contiguous_and_in_the_inputs_type(model, 
         ({"x": None}, None, "is object, but the model takes float32"),
         ({"x": [[1.0], [1.0, 2.0]]}, None, "cannot be read as an array"),
         ({"x": np.full((1, 3), 1e300)}, None, "values that do not fit"),
-        ({"x": X[0]}, None, "has the shape 3, and the model was built for 1x3:2x3:4x3"),
+        ({"x": X[0]}, None, "has the shape 3, but the model was built for 1x3:2x3:4x3. Give it 2 axes"),
         ({"x": np.ones((5, 3))}, None, "has the shape 5x3.*--shape"),
         ({"x": X}, {"z": X}, "no output 'z'. Its outputs: y"),
         ({"x": X}, X, "out must be a dict"),
@@ -121,3 +121,11 @@ def test_a_closed_model_says_so(chain):
         model.close()
     with pytest.raises(TrtxError, match="closed"):
         model.run({"x": X[0]})
+
+
+def test_sizes_may_be_numpy_arrays(chain):
+    graph, corners = chain("relu", shape=[-1, 3]), np.array([[1, 3], [2, 3], [4, 3]])
+    for given in (corners, tuple(corners)):
+        assert str(trtx.compile(graph, shapes={"x": given}).settings.profiles[0]["x"]) == "1x3:2x3:4x3"
+    with pytest.raises(TrtxError, match="shapes must map input names"):
+        trtx.compile(graph, shapes=corners[0])

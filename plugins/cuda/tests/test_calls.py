@@ -87,5 +87,5 @@ def test_a_failure_while_forgetting_leaves_the_model_usable(load, machine):
 
 def test_an_unreadable_limit_is_named(load, monkeypatch):
     monkeypatch.setenv("TRTX_SHAPE_MEMORY", "lots")
-    with pytest.raises(trtx.TrtxError, match=r"TRTX_SHAPE_MEMORY.*'lots'"):
+    with pytest.raises(trtx.TrtxError, match="'lots' of TRTX_SHAPE_MEMORY"):
         load()

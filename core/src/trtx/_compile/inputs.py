@@ -57,6 +57,12 @@ def choose_profile(profiles: Sequence[Profile], arrays: Mapping[str, Any]) -> in
     for index, profile in enumerate(profiles):
         if all(range_.holds(arrays[name].shape) for name, range_ in profile.items()):
             return index
+    for name, range_ in profiles[0].items():
+        if len(shape := arrays[name].shape) != len(range_.opt):
+            raise TrtxError(
+                f"Input {name!r} has the shape {show_shape(shape)}, but the model was built for {range_}. "
+                f"Give it {len(range_.opt)} axes."
+            )
     outside = [name for name, array in arrays.items() if not any(p[name].holds(array.shape) for p in profiles)]
     described = "; ".join(
         f"input {name!r} has the shape {show_shape(arrays[name].shape)}, and the model was built for "

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from trtx._errors import TrtxError, did_you_mean
 from trtx._ir.graph import Graph
 from trtx._ir.types import BFLOAT16, FLOAT16, FLOAT32, DType, Shape, show_shape
@@ -77,7 +79,7 @@ class Settings:
             int(min_subgraph_size),
             _names(disable_ops),
             kept,
-            None if workspace is None else parse_bytes(workspace),
+            None if workspace is None else parse_bytes(workspace, "workspace"),
         )
 
     @property
@@ -100,11 +102,11 @@ def one_of(what: str, text: str, options: Iterable[str]) -> str:
     return word
 
 
-def parse_bytes(size: int | str) -> int:
+def parse_bytes(size: int | str, setting: str) -> int:
     """A size given in bytes, or as text such as "32MiB"."""
     match = re.fullmatch(r"\s*(\d{1,20}(?:\.\d+)?)\s*([a-z]*)\s*", str(size).lower())
     if not match or match[2] not in _UNITS:
-        raise TrtxError(f'Cannot read the size {size!r}. Give bytes, or text such as "32MiB" or "1GiB".')
+        raise TrtxError(f'Cannot read the size {size!r} of {setting}. Give bytes, or text such as "32MiB" or "1GiB".')
     return min(int(float(match[1]) * _UNITS[match[2]]), 1 << 62)
 
 
@@ -114,7 +116,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 
 def _profiles(graph: Graph, shapes: Any) -> tuple[Profile, ...]:
     """`shapes` maps inputs to a shape, a range or a list of ranges, or is a list of such mappings."""
-    tables = shapes or [{}]
+    tables = shapes if isinstance(shapes, np.ndarray) else shapes or [{}]
     if isinstance(tables, Mapping):
         lists = {name: _ranges(name, given) for name, given in tables.items()}
         count = max(map(len, lists.values()))
@@ -131,6 +133,8 @@ def _ranges(name: str, given: Any) -> list[Range]:
         return tuple(map(operator.index, sizes))
 
     def depth(value: Any) -> int:
+        if isinstance(value, np.ndarray):
+            return value.ndim
         return 1 + max(map(depth, value), default=0) if isinstance(value, list | tuple) else 0
 
     try:

@@ -35,7 +35,7 @@ class Cache:
     def __init__(self, folder: Path | None = None) -> None:
         default = os.environ.get("TRTX_CACHE_DIR") or platformdirs.user_cache_dir("trtx")
         self.folder = (folder or Path(default)).expanduser().absolute()
-        self.limit = parse_bytes(os.environ.get("TRTX_CACHE_SIZE") or "4GiB")
+        self.limit = parse_bytes(os.environ.get("TRTX_CACHE_SIZE") or "4GiB", "TRTX_CACHE_SIZE")
 
     def entries(self) -> list[tuple[Path, os.stat_result]]:
         """The most recently used first."""

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import psutil
 
-from trtx import TrtxError
 from trtx.ext import parse_bytes
 
 _SHARE_OF_HOST = 5
@@ -19,10 +18,7 @@ class ShapeMemory:
 
     def __init__(self) -> None:
         default = psutil.virtual_memory().total // _SHARE_OF_HOST
-        try:
-            self._limit = parse_bytes(os.environ.get("TRTX_SHAPE_MEMORY") or default)
-        except TrtxError as error:
-            raise TrtxError(f"TRTX_SHAPE_MEMORY: {error}") from None
+        self._limit = parse_bytes(os.environ.get("TRTX_SHAPE_MEMORY") or default, "TRTX_SHAPE_MEMORY")
         self._nbytes = self._shapes = 0
         self._most_shapes = math.inf
 
