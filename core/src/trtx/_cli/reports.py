@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trtx._cases.case import Case
@@ -11,8 +11,6 @@ from trtx._cases.options import Options
 from trtx._cases.result import Run, to_json
 from trtx._errors import TrtxError
 from trtx._plugins.registry import Registry
-
-_REPORT_START = re.compile(rb'$|<|\{\s*"version"')
 
 
 def reports_of(options: Options, cases: Sequence[Case], registry: Registry) -> dict[Path, Callable[[Run], str]]:
@@ -40,18 +38,21 @@ def reports_of(options: Options, cases: Sequence[Case], registry: Registry) -> d
 
 
 def _may_read(case: Case, path: Path) -> bool:
-    files = (tensor.file for tensor in (*case.inputs.values(), *case.weights.values()))
-    if path in _resolved(case, case.data, case.golden, *files):
+    def resolved(text: str) -> Path:
+        return Path(os.path.realpath(case.origin.locate(text)))
+
+    files = [case.data, case.golden, *(tensor.file for tensor in (*case.inputs.values(), *case.weights.values()))]
+    if any(text is not None and resolved(text) == path for text in files):
         return True
     if case.origin.file and path == case.origin.file.resolve():
         return True
+    if case.model is None:
+        return False
+    model = resolved(case.model)
     # Which files a loader reads is its own affair, so among a model's only an earlier report is replaced.
-    for model in _resolved(case, case.model):
-        if path.parent == (model if model.is_dir() else model.parent):
-            with path.open("rb") as file:
-                return not _REPORT_START.match(file.read(64))
-    return False
+    return path.parent == (model if model.is_dir() else model.parent) and not _is_report_or_empty(path)
 
 
-def _resolved(case: Case, *texts: str | None) -> Iterator[Path]:
-    return (Path(os.path.realpath(case.origin.locate(text))) for text in texts if text is not None)
+def _is_report_or_empty(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb'$|<|\{\s*"version"', file.read(64)))

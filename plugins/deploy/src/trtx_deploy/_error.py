@@ -24,22 +24,17 @@ def worst_error(actual: Mapping[str, Array], right: Mapping[str, Array]) -> floa
 
 def check_comparable(right: Mapping[str, Array], inputs: Mapping[str, Array]) -> None:
     """NaN matches NaN with no error, which proves nothing."""
-    causes = [f"Input {name!r} holds NaN." for name, values in inputs.items() if _nans(values)]
+    causes = [f"Input {name!r} holds NaN." for name, values in inputs.items() if np.isnan(values).any()]
+    gaps = []
     for name, values in right.items():
-        if 0 < _nans(values) == values.size:
+        count = np.count_nonzero(np.isnan(values))
+        if 0 < count == values.size:
             cause = " ".join(causes) or "Give --data inputs that suit the model."
             raise TrtxError(f"The reference's {name!r} is all NaN, so there is nothing to compare. {cause}")
-    gaps = [
-        f"{count} of the {values.size} values of the reference's {name!r} are NaN, and prove nothing."
-        for name, values in right.items()
-        if (count := _nans(values))
-    ]
+        if count:
+            gaps.append(f"{count} of the {values.size} values of the reference's {name!r} are NaN, and prove nothing.")
     if causes or gaps:
         complain("warning", " ".join([*causes, *gaps]))
-
-
-def _nans(values: Array) -> int:
-    return int(np.count_nonzero(np.isnan(values)))
 
 
 def check_bound(max_error: float) -> None:

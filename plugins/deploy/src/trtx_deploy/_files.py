@@ -16,6 +16,10 @@ def is_bare_plan(path: Path) -> bool:
     return path.suffix.lower() in (".engine", ".plan")
 
 
+def names_built_model(path: Path) -> bool:
+    return is_bare_plan(path) or path.suffix.lower() == ".trtx" or is_built_file(path)
+
+
 def check_writable(path: Path, *sources: Path | None) -> None:
     """Refuse now what would otherwise fail, or destroy what is being read, after a long build."""
     try:
@@ -35,7 +39,7 @@ def check_writable(path: Path, *sources: Path | None) -> None:
 def spare_model(path: Path, model: Path) -> None:
     """Which files a loader reads is its own affair, so among a model's only those of our kinds are replaced."""
     folder = (model if model.is_dir() else model.parent).resolve()
-    ours = is_bare_plan(path) or path.suffix.lower() in (".trtx", ".npz") or is_built_file(path)
+    ours = path.suffix.lower() == ".npz" or names_built_model(path)
     if path.exists() and not ours and not is_built_file(model) and path.resolve().parent == folder:
         raise TrtxError(f"Cannot write {path}: it may be one of the model's files. Give -o another name.")
 

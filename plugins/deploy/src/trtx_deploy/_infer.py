@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from trtx import TensorType, TrtxError
-from trtx.ext import columns, is_built_file, say
-from trtx_deploy._files import check_writable, is_bare_plan, spare_model, write_npz
+from trtx.ext import columns, say
+from trtx_deploy._files import check_writable, names_built_model, spare_model, write_npz
 from trtx_deploy._job import Job
 from trtx_deploy._progress import timed_progress
 from trtx_deploy._words import device_words
@@ -13,7 +13,7 @@ from trtx_deploy._words import device_words
 def infer(job: Job, output: Path) -> None:
     check_writable(output, job.path, job.data_file)
     spare_model(output, job.path)
-    if is_bare_plan(output) or output.suffix.lower() == ".trtx" or is_built_file(output):
+    if names_built_model(output):
         raise TrtxError(f"Cannot write the outputs to {output}, which names a built model. Give -o a .npz file.")
     data = job.fitting_data()
     with job.model(timed_progress()) as model, job.doubting_shapes():
