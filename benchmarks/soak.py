@@ -2,13 +2,13 @@
 
 import argparse
 import csv
-import gc
 import json
 import os
 import subprocess
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ import trtx
 from trtx import Array
 from trtx_paddle import inference
 
-THREADS, CALLS, NEW_SHAPES, OPENINGS, READINGS = 16, 10_000, 280, 200, 10
+THREADS, CALLS, NEW_SHAPES, OPENINGS, READINGS = 16, 10_000, 500, 200, 10
 RANGE = ((1, 3, 48, 32), (6, 3, 48, 192), (8, 3, 48, 320))
 Run = Callable[[Array], Array]
 
@@ -49,13 +49,15 @@ def device_mib() -> int:
 
 
 def memory_during(rounds: int, work: Callable[[], object]) -> dict[str, Any]:
-    """MiB in use, after each tenth of the rounds."""
+    """MiB in use, for each tenth of the rounds: the most on the host, and what is left on the GPU."""
+
+    def host_mib_after_work() -> int:
+        work()
+        return int(psutil.Process().memory_info().rss >> 20)
+
     host, device = [], []
     for _ in range(READINGS):
-        for _ in range(rounds // READINGS):
-            work()
-        gc.collect()
-        host.append(psutil.Process().memory_info().rss >> 20)
+        host.append(max(host_mib_after_work() for _ in range(rounds // READINGS)))
         device.append(device_mib())
     return {"rounds": rounds, "host_mib": host, "device_mib": device}
 
@@ -114,8 +116,9 @@ def new_shapes(folder: Path) -> dict[str, Any]:
     """No shape comes twice, so only the limit on their memory stops it from growing."""
     os.environ["TRTX_SHAPE_MEMORY"] = "1GiB"
     model = trtx.compile(folder, precision="fp16", shapes={"x": RANGE})
-    widths = iter(range(RANGE[0][3], RANGE[2][3]))
-    return memory_during(NEW_SHAPES, lambda: model.run({"x": np.ones((2, 3, 48, next(widths)), np.float32)}))
+    shapes = product(*(range(least, most + 1) for least, most in zip(RANGE[0], RANGE[2], strict=True)))
+    shuffled = iter(np.random.default_rng(2).permutation(list(shapes)))
+    return memory_during(NEW_SHAPES, lambda: model.run({"x": np.ones(next(shuffled), np.float32)}))
 
 
 LOADS = (one_model, cloned_predictors, varying_shapes, new_shapes, open_and_close)

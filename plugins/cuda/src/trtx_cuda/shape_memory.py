@@ -1,7 +1,9 @@
 """Watches the host memory that TensorRT-RTX keeps for every shape that an engine has met."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +16,7 @@ _FEWEST_SHAPES = 16  # so that no model forgets at every call, as when another t
 
 
 class ShapeMemory:
-    """Memory that was freed stays with the process, so growth shows only once. From then on, shapes are counted."""
+    """Growth can hide in memory that the process freed earlier, so once it has met the limit, shapes are counted."""
 
     def __init__(self) -> None:
         default = psutil.virtual_memory().total // _SHARE_OF_HOST
@@ -37,4 +39,7 @@ class ShapeMemory:
         return self._shapes > self._most_shapes
 
     def clear(self) -> None:
+        """After the engines have forgotten their shapes."""
         self._nbytes = self._shapes = 0
+        if platform.libc_ver()[0] == "glibc":  # it keeps freed pages, and reuses them so badly that the process grows
+            ctypes.CDLL(None).malloc_trim(0)
