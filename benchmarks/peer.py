@@ -1,6 +1,7 @@
 """The peer: TensorRT-RTX on an ONNX file, run by a hand-written PyCUDA loop. It needs a current context."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -41,8 +42,6 @@ class Peer:
         if kernels:
             self.kernels.deserialize(kernels)
         self.config.set_runtime_cache(self.kernels)
-        if largest:
-            self.config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         self.context = self.engine.create_execution_context(self.config)
         self.stream = cuda.Stream()
         self.inputs = [name for name in self.engine if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
@@ -55,7 +54,8 @@ class Peer:
             self.host[name] = cuda.pagelocked_empty(tuple(self.context.get_tensor_shape(name)), dtype)
             self.device[name] = cuda.mem_alloc(self.host[name].nbytes)
             self.context.set_tensor_address(name, int(self.device[name]))
-        self._graphs: dict[str, Any] = {}
+        self._graphs: dict[object, Any] = {}
+        self._views: dict[tuple[int, ...], dict[str, Array]] = {}
 
     def save(self, stem: Path) -> None:
         stem.with_suffix(".plan").write_bytes(self.plan)
@@ -70,37 +70,38 @@ class Peer:
             raise RuntimeError("the peer's engine does not run")
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
-        """The copies and the engine as one CUDA graph."""
-        for name in self.inputs:
-            np.copyto(self.host[name], inputs[name])
-        self._replay("call", self._enqueue_with_copies)
-        self.stream.synchronize()
-        return [self.host[name].copy() for name in self.outputs]
+        return self._call("call", self.host, inputs)
 
     def run_dynamic(self, image: Array) -> Array:
-        (source,), (target,) = self.inputs, self.outputs
-        staged = self.host[source].reshape(-1)[: image.size]
-        np.copyto(staged, image.reshape(-1))
-        self.context.set_input_shape(source, image.shape)
-        cuda.memcpy_htod_async(self.device[source], staged, self.stream)
-        self.enqueue()
-        shape = tuple(self.context.get_tensor_shape(target))
-        result: Array = self.host[target].reshape(-1)[: np.prod(shape)]
-        cuda.memcpy_dtoh_async(result, self.device[target], self.stream)
-        self.stream.synchronize()
-        return result.reshape(shape).copy()
+        """With a graph for each size: TensorRT-RTX's own graph takes milliseconds whenever the size changes."""
+        (source,) = self.inputs
+        if image.shape not in self._views:
+            self.context.set_input_shape(source, image.shape)
+            shapes = {name: tuple(self.context.get_tensor_shape(name)) for name in self.host}
+            self._views[image.shape] = {
+                name: self.host[name].reshape(-1)[: np.prod(shape)].reshape(shape) for name, shape in shapes.items()
+            }
+        return self._call(image.shape, self._views[image.shape], {source: image})[0]
 
     def device_seconds(self, repeats: int) -> list[float]:
         return time_on(self.stream, lambda: self._replay("engine", self.enqueue), repeats)
 
-    def _enqueue_with_copies(self) -> None:
+    def _call(self, graph: object, host: Mapping[str, Array], inputs: Mapping[str, Array]) -> list[Array]:
+        """The copies and the engine as one CUDA graph."""
         for name in self.inputs:
-            cuda.memcpy_htod_async(self.device[name], self.host[name], self.stream)
+            np.copyto(host[name], inputs[name])
+        self._replay(graph, partial(self._enqueue_with_copies, host))
+        self.stream.synchronize()
+        return [host[name].copy() for name in self.outputs]
+
+    def _enqueue_with_copies(self, host: Mapping[str, Array]) -> None:
+        for name in self.inputs:
+            cuda.memcpy_htod_async(self.device[name], host[name], self.stream)
         self.enqueue()
         for name in self.outputs:
-            cuda.memcpy_dtoh_async(self.host[name], self.device[name], self.stream)
+            cuda.memcpy_dtoh_async(host[name], self.device[name], self.stream)
 
-    def _replay(self, name: str, enqueue: Callable[[], None]) -> None:
+    def _replay(self, name: object, enqueue: Callable[[], None]) -> None:
         if name not in self._graphs:
             enqueue()
             driver.cuStreamBeginCapture(self.stream.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)

@@ -81,8 +81,11 @@ def varying_sizes(work: Path) -> dict[str, Any]:
         sides = {"trtx": lambda x: next(iter(model.run({"x": x}).values())), "peer": peer.run_dynamic}
         real = dict(np.load(VARYING.folder(work) / "inputs.npz"))
         (right,) = trtx.reference(model.graph, real).values()
-        errors = {side: checked_error(side, run(real["x"]), right) for side, run in sides.items()}
-        _, second_pass, first_calls = (_one_pass(sides, stream) for stream in (images, images, new))
+        passes = []
+        for stream in (images, images, new):  # checked anew each time, as other sizes could spoil a size's graph
+            errors = {side: checked_error(side, run(real["x"]), right) for side, run in sides.items()}
+            passes.append(_one_pass(sides, stream))
+        _, second_pass, first_calls = passes
         del peer, sides
     seconds = {side: [cost[0] for cost in costs] for side, costs in second_pass.items()}
     return {
