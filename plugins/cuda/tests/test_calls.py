@@ -50,7 +50,27 @@ def test_only_a_change_of_shape_places_the_tensors_again(load):
     assert placing.call_count == 3
 
 
-def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(load):
+def test_a_shape_keeps_its_addresses_after_larger_ones(load):
+    executable = load()
+
+    def addresses(size):
+        check(executable, size)
+        return executable._last_call().addresses
+
+    sizes = [100, 4, 900, 500, 4096]
+    assert [addresses(size) for size in sizes] == [addresses(size) for size in sizes]
+
+
+def test_large_blocks_are_freed_when_they_are_outgrown(load, machine, monkeypatch):
+    monkeypatch.setattr("trtx_cuda.session._UNMOVED_BYTES", 1024)
+    executable = load()
+    for size in (256, 512, 4096):
+        check(executable, size)
+    assert sorted(block.size for block in machine.driver.memory.values()) == [256, 1024, 1024, 16384, 16384]
+
+
+def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(load, monkeypatch):
+    monkeypatch.setattr("trtx_cuda.session._UNMOVED_BYTES", 0)
     executable = load()
     check(executable, 4)
     with pytest.raises(trtx.TrtxError, match="out="):

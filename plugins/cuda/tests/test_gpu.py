@@ -59,7 +59,8 @@ def test_shapes_and_profiles_may_alternate():
         check(model.run({"x": image(seed, shape)})["y"], image(seed, shape))
 
 
-def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory():
+def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(monkeypatch):
+    monkeypatch.setattr("trtx_cuda.session._UNMOVED_BYTES", 0)
     model = trtx.compile(GRAPH, shapes={"x": RANGE})
     for seed in range(2):
         check(model.run({"x": image(seed)})["y"], image(seed))

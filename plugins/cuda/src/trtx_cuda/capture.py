@@ -18,6 +18,7 @@ class CapturedGraph:
     def __init__(self, executable: Any, stream: Stream, *, self_contained: bool) -> None:
         self.self_contained = self_contained
         self._executable, self._stream = executable, bindings.CUstream(stream.handle)
+        checked(bindings.cuGraphUpload(executable, self._stream))  # or the first launch would wait for it
 
     def launch(self) -> None:
         checked(bindings.cuGraphLaunch(self._executable, self._stream))

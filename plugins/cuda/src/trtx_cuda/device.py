@@ -111,8 +111,10 @@ class CudaExecutable:
             return timing.attribute(self._session, self._last_call(), repeats)
 
     def memory_bytes(self) -> int:
-        weights = sum(len(step.plan) for step in self._session.program.engines)
-        return weights + self._session.buffers.nbytes + sum(one.nbytes for one in self._session.constants.values())
+        session = self._session
+        weights = sum(len(step.plan) for step in session.program.engines)
+        constants = sum(block.nbytes for block in session.constants.values())
+        return weights + constants + session.buffers.nbytes + session.scratch.nbytes
 
     def _last_call(self) -> Call:
         if not self._last:

@@ -40,22 +40,25 @@ def _free(gpu: Gpu, allocation: Any) -> None:
 
 
 class Buffers:
-    """Named blocks that only grow."""
+    """Named blocks that only grow. An outgrown one of up to `kept_bytes` stays, and serves the sizes that it served."""
 
-    def __init__(self, gpu: Gpu, *, pinned: bool = False) -> None:
-        self._gpu, self._pinned = gpu, pinned
-        self._blocks: dict[object, Block] = {}
+    def __init__(self, gpu: Gpu, *, pinned: bool = False, kept_bytes: int = 0) -> None:
+        self._gpu, self._pinned, self._kept_bytes = gpu, pinned, kept_bytes
+        self._blocks: dict[object, list[Block]] = {}
 
     def reserve(self, name: object, nbytes: int) -> Block:
-        block = self._blocks.get(name)
-        if block is None or block.nbytes < nbytes:
-            headroom = block.nbytes * 5 // 4 if block else 0  # so that sizes which creep upwards seldom move it
-            block = self._blocks[name] = Block(self._gpu, aligned(max(nbytes, headroom)), pinned=self._pinned)
-        return block
+        blocks = self._blocks.get(name, [])
+        for block in blocks:
+            if block.nbytes >= nbytes:
+                return block
+        headroom = blocks[-1].nbytes * 5 // 4 if blocks else 0  # so that sizes which creep upwards seldom need another
+        larger = Block(self._gpu, aligned(max(nbytes, headroom)), pinned=self._pinned)
+        self._blocks[name] = [*(block for block in blocks if block.nbytes <= self._kept_bytes), larger]
+        return larger
 
     @property
     def nbytes(self) -> int:
-        return sum(block.nbytes for block in self._blocks.values())
+        return sum(block.nbytes for blocks in self._blocks.values() for block in blocks)
 
     def clear(self) -> None:
         self._blocks.clear()

@@ -20,7 +20,8 @@ from trtx_cuda.stage import Stage
 from trtx_cuda.transfer import Transfers
 
 _STAGES = 512
-_SCRATCH = object()
+# A shape whose tensors move loses its CUDA graph. Beside the copy of a larger tensor than this, that costs little.
+_UNMOVED_BYTES = 32 << 20
 _INT32 = np.dtype(np.int32)
 
 
@@ -45,7 +46,8 @@ class Session:
         self.gpu, self.program, self._registry = gpu, program, registry
         self.stream = Stream()
         self.transfers = Transfers(gpu, self.stream)
-        self.buffers = Buffers(gpu)
+        self.buffers = Buffers(gpu, kept_bytes=_UNMOVED_BYTES)
+        self.scratch = Buffers(gpu)
         self.runners: dict[int, Engine | KernelRunner] = {}
         self.constants: dict[str, Block] = {}
         self._pool = Pool(gpu)
@@ -118,7 +120,7 @@ class Session:
         for name, nbytes in work.nbytes.items():
             call.addresses[name] = self._place(call, name, nbytes, work)
         call.shapes.update(work.shapes)
-        call.scratch = self.buffers.reserve(_SCRATCH, work.scratch_bytes).address
+        call.scratch = self.scratch.reserve("all stages", work.scratch_bytes).address
         launch(work, call.addresses, call.scratch, self.stream)
         if work.counted:
             self._apply_count(work, call)
@@ -201,6 +203,7 @@ class Session:
         self.runners.clear()
         self.constants.clear()
         self.buffers.clear()
+        self.scratch.clear()
         self.stream.close()
 
 
