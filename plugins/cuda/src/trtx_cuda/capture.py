@@ -18,7 +18,10 @@ class CapturedGraph:
     def __init__(self, executable: Any, stream: Stream, *, self_contained: bool) -> None:
         self.self_contained = self_contained
         self._executable, self._stream = executable, bindings.CUstream(stream.handle)
-        checked(bindings.cuGraphUpload(executable, self._stream))  # or the first launch would wait for it
+
+    def upload(self) -> bool:
+        """Spares the first launch from doing so. False if the GPU has no room for it."""
+        return not bindings.cuGraphUpload(self._executable, self._stream)[0]
 
     def launch(self) -> None:
         checked(bindings.cuGraphLaunch(self._executable, self._stream))
@@ -45,4 +48,5 @@ def capture(stream: Stream, enqueue: Callable[[], None]) -> CapturedGraph | None
     nodes = bindings.cuGraphGetNodes(graph, bindings.cuGraphGetNodes(graph)[2])[1]
     self_contained = all(bindings.cuGraphNodeGetType(node)[1] in _SELF_CONTAINED for node in nodes)
     bindings.cuGraphDestroy(graph)
-    return None if failed else CapturedGraph(executable, stream, self_contained=self_contained)
+    captured = None if failed else CapturedGraph(executable, stream, self_contained=self_contained)
+    return captured if captured and captured.upload() else None
