@@ -10,7 +10,6 @@ from typing import Any
 HERE = Path(__file__).parent
 PAGES = [HERE.parent / "docs" / "performance.md", HERE.parent / "README.md"]
 Json = Mapping[str, Any]
-MISSING = "not measured"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -35,9 +34,9 @@ def gpu_ratios(results: Json) -> dict[str, float]:
 
 
 def targets(results: Json) -> str:
-    rows, varying = models(results, nms=False).values(), results.get("varying_sizes")
+    rows, varying = models(results, nms=False).values(), results["varying_sizes"]
     gpu, kernels = gpu_ratios(results).values(), results["kernels_against_copy"].values()
-    stream = varying["trtx"]["total_ms"] / varying["peer"]["total_ms"] if varying else None
+    stream = varying["trtx"]["total_ms"] / varying["peer"]["total_ms"]
     measures = [
         ("GPU time over the peer's, the worst model", max(gpu), 1.03),
         ("the same, geometric mean", geometric_mean(gpu), 0.85),
@@ -60,12 +59,7 @@ def targets(results: Json) -> str:
     ]
     return table(
         ["measure", "result", "aim, at most", ""],
-        [
-            (what, MISSING, aim, "")
-            if got is None
-            else (what, f"{got:.2f}", aim, "met" if got <= aim else "**missed**")
-            for what, got, aim in measures
-        ],
+        [(what, f"{got:.2f}", aim, "met" if got <= aim else "**missed**") for what, got, aim in measures],
     )
 
 
@@ -96,8 +90,6 @@ def host_times(results: Json) -> str:
 
 def detectors(results: Json) -> str:
     rows = models(results, nms=True)
-    if untimed := [name for name, row in rows.items() if "failed" in row]:
-        return f"The results have no times for {' or '.join(untimed)}."
     return table(
         ["model", "GPU: trtx, with NMS", "peer, without", "call: trtx, with NMS", "peer, without", "NMS on the host"],
         [
@@ -117,7 +109,6 @@ def starts_and_memory(results: Json) -> str:
         [
             [name, row["cold_s"], row["warm_s"], *(f"{row['memory_mib'][side]:.0f}" for side in ("trtx", "peer"))]
             for name, row in {**models(results, nms=False), **models(results, nms=True)}.items()
-            if "failed" not in row
         ],
     )
 
@@ -130,8 +121,6 @@ def uint8_images(results: Json) -> str:
 
 
 def varying_sizes(results: Json) -> str:
-    if "varying_sizes" not in results:
-        return "The results have no times for the stream of varying sizes."
     varying, sides = results["varying_sizes"], ("trtx", "peer")
     stream = "the second pass over {count} images of {distinct} sizes, ms".format_map(varying)
     return table(
@@ -157,7 +146,7 @@ def load(soak: Json) -> str:
 
     def memory(key: str) -> str:
         host, device = (", ".join(str(soak[key][side][at]) for at in (0, 4, -1)) for side in ("host_mib", "device_mib"))
-        return f"MiB after a tenth, a half and all of {soak[key]['rounds']:,}: host {host}; GPU {device}"
+        return f"MiB in the first, fifth and last tenth of {soak[key]['rounds']:,}: host {host}; GPU {device}"
 
     return table(
         ["load", "result"],
