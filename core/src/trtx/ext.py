@@ -7,7 +7,7 @@ from trtx._compile.device import Device, DeviceKind, Executable, Finding, Kernel
 from trtx._compile.editor import Editor, Rewrite, rewrite
 from trtx._compile.inputs import check_names, choose_profile, host_array
 from trtx._compile.planner import plan
-from trtx._compile.program import EngineStep, HostStep, KernelStep, Program
+from trtx._compile.program import EngineStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
 from trtx._compile.settings import PRECISIONS, Range, Settings, parse_bytes
 from trtx._compile.survey import Survey
 from trtx._ir.converter import accepted
@@ -55,6 +55,7 @@ __all__ = [
     "KernelStore",
     "Launch",
     "Measurable",
+    "Overflow",
     "Prepared",
     "Program",
     "Range",
@@ -63,6 +64,7 @@ __all__ = [
     "Run",
     "Scratch",
     "Settings",
+    "Status",
     "Survey",
     "Tolerance",
     "Trial",
@@ -94,6 +96,7 @@ __all__ = [
     "parse_shape",
     "plan",
     "prepare",
+    "raise_faults",
     "read_built",
     "read_cases",
     "read_npy",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from trtx._compile.precision import Widths
-from trtx._compile.program import EngineStep
+from trtx._compile.program import Check, EngineStep, Status
 from trtx._compile.settings import Profile
 from trtx._compile.survey import Survey
 from trtx._errors import TrtxError, Unsupported
@@ -17,7 +17,7 @@ from trtx._net.constants import DoesNotFit
 from trtx._net.net import Net
 from trtx._net.network import Network
 from trtx._net.tensor import Tensor
-from trtx._net.tensorrt import to_trt
+from trtx._net.tensorrt import to_trt, trt
 
 _NAME_BYTES = 4095
 
@@ -42,6 +42,7 @@ class EngineConversion:
         profiles: Sequence[Profile],
         outputs: Sequence[str],
         stored_type: Callable[[str], DType],
+        status_name: str | None,
     ) -> EngineStep:
         """`profiles` name the inputs. `stored_type` is asked of an output only once its op is converted."""
         net, inputs = self._net, tuple(profiles[0])
@@ -60,7 +61,18 @@ class EngineConversion:
             self._name_layers(op)
         labels = tuple(dict.fromkeys(str(origin) for op in ops for origin in self._origins[op]))
         requirements = tuple(net.network.requirements)
-        return EngineStep(inputs, tuple(outputs), tuple(profiles), labels, self._layers, requirements, b"", net.network)
+        status = self._mark_status(status_name) if status_name and net.network.faults else None
+        return EngineStep(
+            inputs, tuple(outputs), tuple(profiles), labels, self._layers, requirements, b"", net.network, status
+        )
+
+    def _mark_status(self, name: str) -> Status:
+        net, faults = self._net, self._net.network.faults[::-1]  # the largest number wins, and must be the first fault
+        numbers = [net.reduce(failed.to(np.int32), trt.ReduceOperation.MAX, range(failed.ndim)) for _, failed in faults]
+        words = net.stack([net.maximum(one, 0) * number for number, one in enumerate(numbers, 1)], 0)
+        self._tensors[name] = net.reduce(words, trt.ReduceOperation.MAX, [0], keepdims=True)
+        self._mark_output(name, np.dtype(np.int32))
+        return Status(name, tuple(Check(message) for message, _ in faults))
 
     def _convert(self, op: Op, *, fold: bool) -> None:
         converter = self._survey.registry.converters[op.type]

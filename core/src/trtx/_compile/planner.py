@@ -6,7 +6,7 @@ from trtx._compile.engine import Declined, EngineConversion
 from trtx._compile.partition import partition
 from trtx._compile.placement import Placement, place
 from trtx._compile.precision import Widths
-from trtx._compile.program import HostStep, KernelStep, Program, Step
+from trtx._compile.program import Check, HostStep, KernelStep, Program, Status, Step
 from trtx._compile.settings import Range, Settings
 from trtx._ir.graph import Graph, Op, needed_ops
 from trtx._ir.types import FLOAT32, DType, Shape
@@ -17,20 +17,27 @@ Seen = Sequence[tuple[int, Mapping[str, Shape]]]
 
 
 def plan(
-    graph: Graph, settings: Settings, registry: Registry | None = None, *, simulated: bool = False, seen: Seen = ()
+    graph: Graph,
+    settings: Settings,
+    registry: Registry | None = None,
+    *,
+    simulated: bool = False,
+    seen: Seen = (),
+    checked: bool = True,
 ) -> Program:
     """The program that `compile` would build, without its plans. It needs no GPU."""
     declined: dict[Op, str] = {}
     while True:
         placement = place(graph, settings, registry or installed(), declined, simulated=simulated)
         try:
-            return _Planner(graph, placement, seen).program()
+            return _Planner(graph, placement, seen, checked).program()
         except Declined as late:
             declined.update(dict.fromkeys(placement.origins[late.op], late.reason))
 
 
 class _Planner:
-    def __init__(self, graph: Graph, placement: Placement, seen: Seen) -> None:
+    def __init__(self, graph: Graph, placement: Placement, seen: Seen, checked: bool) -> None:
+        self._checked = checked
         self._graph, self._placement, self._survey, self._seen = graph, placement, placement.survey, seen
         self._widths = Widths(placement.origins, placement.survey)
         self._writer = {name: op for op in placement.origins for name in op.writes}
@@ -85,7 +92,7 @@ class _Planner:
             inputs, count = self._inputs(item), len(self._survey.settings.profiles)
             profiles = [{name: self._range(name, index) for name in inputs} for index in range(count)]
             return EngineConversion(self._survey, self._widths, origins).convert(
-                item, profiles, outputs, self._stored_type
+                item, profiles, outputs, self._stored_type, f"{outputs[0][:64]}~status" if self._checked else None
             )
         self._widths.ran(item)
         for name in filter(self._survey.knows, (*item.reads, *item.writes)):
@@ -93,7 +100,8 @@ class _Planner:
         labels = tuple(map(str, origins[item]))
         if item in self._placement.host:
             return HostStep(item, outputs, labels, self._placement.host[item])
-        return KernelStep(item, outputs, labels)
+        checks = tuple(Check(f"{labels[0]}: {text}") for text in self._survey.registry.kernels[item.type].checks)
+        return KernelStep(item, outputs, labels, Status(f"{item.writes[0]}~status", checks) if checks else None)
 
     def _range(self, name: str, profile: int) -> Range:
         low, best, high = self._survey.range(name, profile)

@@ -1,6 +1,6 @@
 """A compiled graph: the steps that a device runs in order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,36 @@ class OutsideDerivedRange(TrtxError):  # caught by the model, which rebuilds the
         self.profile, self.shapes = profile, shapes
 
 
+class Overflow(TrtxError):
+    """A value left the range of fp16 during a call, so the call's outputs must not be used."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A fault that a step looks for on the device. The message names the op."""
+
+    message: str
+    overflow: bool = False
+
+
+@dataclass(frozen=True)
+class Status:
+    """One int32 that a step writes under `name`, beside its outputs: 0, or the number of a failed check, from 1."""
+
+    name: str
+    checks: tuple[Check, ...]
+
+
+def raise_faults(words: Iterable[tuple[Status, int]]) -> None:
+    """Raise for the status words of a call's steps, given in order. An overflow wins, as it can cause the others."""
+    failed = [status.checks[word - 1] for status, word in words if word > 0]
+    for check in failed:
+        if check.overflow:
+            raise Overflow(check.message)
+    if failed:
+        raise TrtxError(failed[0].message)
+
+
 @dataclass(frozen=True, eq=False)
 class EngineStep:
     """One TensorRT engine. Its bindings are named as in `inputs` and `outputs`."""
@@ -36,6 +66,8 @@ class EngineStep:
     plan: bytes = field(default=b"", repr=False)
     network: "Network | None" = None
     """The definition that the plan was compiled from. Only a simulated device is sure to be given it."""
+    status: Status | None = None
+    """A further output binding, of shape [1]."""
 
     def check(self, profile: int, shapes: Mapping[str, Shape]) -> None:
         """To be called with the inputs' shapes before the engine runs. Let its error pass."""
@@ -60,6 +92,8 @@ class OpStep:
 @dataclass(frozen=True, eq=False)
 class KernelStep(OpStep):
     """An op that runs as its CUDA kernel."""
+
+    status: Status | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,6 +47,8 @@ class KernelCall:
     count: Scratch
     """One int32. A kernel whose rule gave `UpTo` as leading sizes writes their true value here."""
     multiprocessors: int
+    status: Buffer | None = None
+    """For a kernel with `checks`: one int32, cleared before the launches. Write a failed check's number, from 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,7 @@ class Kernel:
         faster: `(*inputs, **attributes)` on `TensorType`s at the optimal shapes: whether `kernels = "auto"` takes
             the kernel although the op has layers. Without it, layers win.
         if_empty: By slot, what an output is instead when the count is 0, for an op that never gives an empty one.
+        checks: The messages of the faults that it can report through `call.status`.
     """
 
     op: str
@@ -71,3 +74,4 @@ class Kernel:
     launches: Callable[..., Sequence[Launch]]
     faster: Callable[..., bool] | None = None
     if_empty: Mapping[str, Array] = field(default_factory=dict)
+    checks: Sequence[str] = ()

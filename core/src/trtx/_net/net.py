@@ -218,6 +218,17 @@ class Net:
         elif not check.value.all():
             raise TrtxError(message)
 
+    def check(self, condition: Tensor | bool, message: str) -> None:
+        """Check a condition on values, in every element: now if they are constant, else on the device at each call.
+
+        The layers still run where it fails, so they must be safe with any values.
+        """
+        holds = self._lift(condition, np.dtype(bool))
+        if holds.value is None:
+            self.network.faults.append((f"{self.label}: {message}", ~holds))
+        elif not holds.value.all():
+            raise TrtxError(message)
+
     def _lift(self, operand: Operand, dtype: DType) -> Tensor:
         return operand.to(dtype) if isinstance(operand, Tensor) else self.constant(operand, dtype)
 

@@ -19,5 +19,7 @@ class Network:
         self.raw: Any = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         self.arrays: list[Array] = []
         self.requirements: list[str] = []
+        self.faults: list[tuple[str, Any]] = []
+        """For each `net.check`, its message and the `Tensor` that is true where it fails."""
         self.shared: dict[object, Any] = {}
         """Constants, casts and shapes that exist already, so that each is added once."""

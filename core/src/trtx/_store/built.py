@@ -12,7 +12,7 @@ from trtx._limits import PastLimit
 from trtx._store import codec
 from trtx._store.container import MAGIC, Blobs, read_container, write_container
 
-PROGRAM_LAYOUT = 1
+PROGRAM_LAYOUT = 2
 """Raise this when a program's JSON changes. That needs no new format: an older program is rebuilt from its graph."""
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trtx._compile.program import EngineStep, HostStep, KernelStep, Program, Step
+from trtx._compile.program import Check, EngineStep, HostStep, KernelStep, Program, Status, Step
 from trtx._compile.settings import Range, Settings
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, Op
@@ -113,22 +113,32 @@ def decode_settings(data: Any, graph: Graph) -> Settings:
 
 
 def _encode_step(step: Step, blobs: Blobs) -> dict[str, Any]:
-    common = {"outputs": step.outputs, "ops": step.ops}
+    status = None if isinstance(step, HostStep) else step.status
+    common = {"outputs": step.outputs, "ops": step.ops, "status": status and asdict(status)}
     if isinstance(step, EngineStep):
         engine = {"inputs": step.inputs, "profiles": step.profiles, "layers": step.layers}
         return {**common, **engine, "requirements": step.requirements, "plan": blobs.add(step.plan)}
     return {**common, "op": _encode_op(step.op), "reason": step.reason if isinstance(step, HostStep) else None}
 
 
+def _decode_status(data: Any) -> Status:
+    checks = (Check(_typed(one["message"], str), _typed(one["overflow"], bool)) for one in data["checks"])
+    return Status(_typed(data["name"], str), tuple(checks))
+
+
 def _decode_step(data: Any, blobs: BlobReader) -> Step:
     outputs, ops = _names(data["outputs"]), _names(data["ops"])
+    status = _decode_status(data["status"]) if data["status"] else None
     if "plan" in data:
         profiles = tuple({name: Range(*map(_shape, r)) for name, r in p.items()} for p in data["profiles"])
         layers = {name: _names(labels) for name, labels in data["layers"].items()}
         plan = bytes(blobs.take(data["plan"]))
-        return EngineStep(_names(data["inputs"]), outputs, profiles, ops, layers, _names(data["requirements"]), plan)
+        inputs, requirements = _names(data["inputs"]), _names(data["requirements"])
+        return EngineStep(inputs, outputs, profiles, ops, layers, requirements, plan, status=status)
     op = _decode_op(data["op"])
-    return KernelStep(op, outputs, ops) if data["reason"] is None else HostStep(op, outputs, ops, str(data["reason"]))
+    if data["reason"] is None:
+        return KernelStep(op, outputs, ops, status)
+    return HostStep(op, outputs, ops, str(data["reason"]))
 
 
 def encode_program(program: Program, blobs: Blobs) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from trtx.ext import (
     Registry,
     evaluate,
     is_float,
+    raise_faults,
     show_shape,
     tensorrt_version,
 )
@@ -79,9 +80,12 @@ class Simulation:
     def _engine(self, step: EngineStep, given: dict[str, Array], profile: int) -> dict[str, Array]:
         step.check(profile, {name: value.shape for name, value in given.items()})
         try:
-            return self._evaluators[step].run(given)
+            results = self._evaluators[step].run(given)
         except LayerFault as fault:
             raise _blamed(fault, step) from fault
+        if step.status:
+            raise_faults([(step.status, results[step.status.name].item())])
+        return results
 
     def _op(self, step: KernelStep | HostStep, given: dict[str, Array]) -> dict[str, Array]:
         wide = {
