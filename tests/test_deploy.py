@@ -14,7 +14,7 @@ import pytest
 import trtx
 from trtx import Graph, Op, TensorType
 from trtx._cli.main import main
-from trtx._compile.builder import build
+from trtx._program.builder import build
 from trtx.ext import DeviceKind, Registry, compare, installed, is_rtx, read_built, read_npz
 from trtx_deploy import _job, image_input
 
@@ -309,7 +309,7 @@ def test_plain_tensorrt_loads_a_bare_plan(gpu, cli):
 @pytest.fixture
 def fake_gpu(plugin, monkeypatch):
     """TensorRT cannot tune for it, so it gets portable plans."""
-    monkeypatch.setattr("trtx._compile.recipe.build", lambda *arguments, portable: build(*arguments))
+    monkeypatch.setattr("trtx._model.recipe.build", lambda *arguments, portable: build(*arguments))
     plugin.gpu.calls.clear()
     return plugin.gpu
 

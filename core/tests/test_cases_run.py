@@ -124,7 +124,7 @@ def test_an_expected_error_must_come_from_the_device(run, op, text, status):
 
 def test_a_reload_that_rebuilds_is_a_failure(run, monkeypatch):
     calls = itertools.count()
-    monkeypatch.setattr("trtx._compile.recipe.environment", lambda *_: {"mood": str(next(calls))})
+    monkeypatch.setattr("trtx._model.recipe.environment", lambda *_: {"mood": str(next(calls))})
     result = run("double", serialize=True)
     assert result.status == "failed"
     assert "does not reload" in result.message

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from trtx import TrtxError
-from trtx._compile import tf32
+from trtx._program import tf32
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ from trtx._lazy import lazy_exports
 if TYPE_CHECKING:
     from trtx._cases.case import Case
     from trtx._cases.result import Result
-    from trtx._compile.api import compile, load, open
-    from trtx._compile.model import FallbackWarning, Model, RebuildWarning
     from trtx._errors import TrtxError, Unsupported
     from trtx._ir.converter import Converter, converter
     from trtx._ir.draw import Draw
     from trtx._ir.graph import Graph, Op
     from trtx._ir.reference import reference
     from trtx._ir.types import Array, TensorType, UpTo
+    from trtx._model.api import compile, load, open
+    from trtx._model.model import FallbackWarning, Model, RebuildWarning
     from trtx._net.net import Net
     from trtx._net.tensor import Size, Tensor
     from trtx._net.tensorrt import trt
@@ -37,8 +37,8 @@ if not TYPE_CHECKING:
         {
             "_cases.case": "Case",
             "_cases.result": "Result",
-            "_compile.api": "compile load open",
-            "_compile.model": "FallbackWarning Model RebuildWarning",
+            "_model.api": "compile load open",
+            "_model.model": "FallbackWarning Model RebuildWarning",
             "_errors": "TrtxError Unsupported",
             "_ir.converter": "Converter converter",
             "_ir.draw": "Draw",

@@ -2,13 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from trtx._compile.builder import build, explain, is_dynamic
-from trtx._compile.device import Device, DeviceKind, Executable, Finding, KernelStore, Measurable, open_device
 from trtx._compile.editor import Editor, Rewrite, rewrite
-from trtx._compile.inputs import check_names, choose_profile, host_array
 from trtx._compile.planner import plan
-from trtx._compile.program import EngineStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
-from trtx._compile.settings import PRECISIONS, Range, Settings, parse_bytes
 from trtx._compile.survey import Survey
 from trtx._ir.converter import accepted
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
@@ -16,8 +11,13 @@ from trtx._ir.reference import blaming, evaluate
 from trtx._ir.types import BFLOAT16, is_float, show_shape
 from trtx._lazy import lazy_exports
 from trtx._limits import check_limit
+from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
 from trtx._plugins.registry import Registry, installed
+from trtx._program.builder import build, explain, is_dynamic
+from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore, Measurable, open_device
+from trtx._program.program import EngineStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
+from trtx._program.settings import PRECISIONS, Range, Settings, parse_bytes
 from trtx._store.built import BuiltFile, is_built_file, read_built
 from trtx._store.container import write_atomically
 

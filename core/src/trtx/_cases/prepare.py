@@ -10,14 +10,14 @@ import numpy as np
 from trtx._cases.arrays import read_npy, read_npz
 from trtx._cases.case import Case, Input, Weight, fits
 from trtx._cases.values import draw, typed
-from trtx._compile.api import load
-from trtx._compile.inputs import host_array
-from trtx._compile.settings import Range
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, Op
 from trtx._ir.types import FLOAT32, FLOAT64, Array, DType, Shape, TensorType, show_shape
 from trtx._limits import check_limit
+from trtx._model.api import load
+from trtx._model.inputs import host_array
 from trtx._plugins.registry import Registry, installed
+from trtx._program.settings import Range
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="The same as `clear`.")] = False,
 ) -> None:
     """Show the engine cache, or clear it."""
-    from trtx._compile.settings import one_of
+    from trtx._program.settings import one_of
     from trtx._store.cache import Cache
 
     action, store = one_of("action", action, ("show", "clear")), Cache()

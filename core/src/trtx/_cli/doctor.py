@@ -12,7 +12,7 @@ from trtx._errors import TrtxError
 from trtx._plugins.discovery import describe
 
 if TYPE_CHECKING:
-    from trtx._compile.device import DeviceKind
+    from trtx._program.device import DeviceKind
 
 
 def doctor() -> None:

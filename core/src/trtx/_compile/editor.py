@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtx._compile.settings import Settings
 from trtx._compile.survey import Survey
 from trtx._errors import TrtxError
 from trtx._ir.graph import Op, in_order, needed_ops
 from trtx._ir.reference import blaming
 from trtx._ir.types import Array, TensorType
+from trtx._program.settings import Settings
 
 _MOST_RENAMED = 64  # renaming one input copies them all, so doing it for each input of a wider op would be quadratic
 

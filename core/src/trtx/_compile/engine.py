@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from trtx._compile.precision import Widths
-from trtx._compile.program import Check, EngineStep, Status
-from trtx._compile.settings import Profile
 from trtx._compile.survey import Survey
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir.graph import Op
@@ -18,6 +16,8 @@ from trtx._net.net import Net
 from trtx._net.network import Network
 from trtx._net.tensor import Tensor
 from trtx._net.tensorrt import to_trt, trt
+from trtx._program.program import Check, EngineStep, Status
+from trtx._program.settings import Profile
 
 _NAME_BYTES = 4095
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from trtx._compile.editor import Editor, run_rewrites
 from trtx._compile.partition import partition
-from trtx._compile.settings import Settings
 from trtx._compile.survey import Survey
 from trtx._ir.converter import accepted
 from trtx._ir.graph import Graph, Op, needed_ops
 from trtx._ir.reference import blaming
 from trtx._plugins.registry import Registry
+from trtx._program.settings import Settings
 
 
 @dataclass(frozen=True)

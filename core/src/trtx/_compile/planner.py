@@ -6,11 +6,11 @@ from trtx._compile.engine import Declined, EngineConversion
 from trtx._compile.partition import partition
 from trtx._compile.placement import Placement, place
 from trtx._compile.precision import Widths
-from trtx._compile.program import Check, HostStep, KernelStep, Program, Status, Step
-from trtx._compile.settings import Range, Settings
 from trtx._ir.graph import Graph, Op, needed_ops
 from trtx._ir.types import FLOAT32, DType, Shape
 from trtx._plugins.registry import Registry, installed
+from trtx._program.program import Check, HostStep, KernelStep, Program, Status, Step
+from trtx._program.settings import Range, Settings
 
 Seen = Sequence[tuple[int, Mapping[str, Shape]]]
 """Shapes that inner tensors took outside the ranges derived for a profile."""

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from trtx._compile.settings import Range, Settings
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir.converter import Converter, accepted
 from trtx._ir.graph import Graph, Op
@@ -23,6 +22,7 @@ from trtx._net.net import Net
 from trtx._net.network import Network
 from trtx._net.tensorrt import to_trt
 from trtx._plugins.registry import Registry
+from trtx._program.settings import Range, Settings
 
 Types = Mapping[str, TensorType]
 _SIZES = 64  # the most elements of a tensor that TensorRT computes sizes from

@@ -20,8 +20,8 @@ class Registry:
     """The converters, kernels, rewrites and devices of the installed plugins and of `extra`, by package name."""
 
     def __init__(self, extra: Mapping[str, object] | None = None) -> None:
-        from trtx._compile.device import DeviceKind  # these two import this module
         from trtx._compile.editor import Rewrite
+        from trtx._program.device import DeviceKind  # these two import this module
 
         self.manager = new_manager()
         self.packages: dict[str, Package] = {package.name: package for package in discover(self.manager)}

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtx._compile.program import Program
-from trtx._compile.settings import Settings
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
 from trtx._limits import PastLimit
+from trtx._program.program import Program
+from trtx._program.settings import Settings
 from trtx._store import codec
 from trtx._store.container import MAGIC, Blobs, read_container, write_container
 

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 import filelock
 import platformdirs
 
-from trtx._compile.program import Program
-from trtx._compile.settings import parse_bytes
 from trtx._errors import TrtxError
+from trtx._program.program import Program
+from trtx._program.settings import parse_bytes
 from trtx._store import codec
 from trtx._store.container import BlobReader, Blobs, read_container, write_container
 

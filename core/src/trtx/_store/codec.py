@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trtx._compile.program import Check, EngineStep, HostStep, KernelStep, Program, Status, Step
-from trtx._compile.settings import Range, Settings
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, Op
 from trtx._ir.reference import blaming
 from trtx._ir.types import Array, DType, Shape, TensorType, is_float
+from trtx._program.program import Check, EngineStep, HostStep, KernelStep, Program, Status, Step
+from trtx._program.settings import Range, Settings
 from trtx._store.container import BlobReader, Blobs
 
 T = TypeVar("T")

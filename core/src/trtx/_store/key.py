@@ -9,12 +9,12 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from trtx._compile import tf32
-from trtx._compile.device import Device
-from trtx._compile.settings import Settings
 from trtx._ir.graph import Graph
 from trtx._net.tensorrt import tensorrt_version
 from trtx._plugins.registry import Registry
+from trtx._program import tf32
+from trtx._program.device import Device
+from trtx._program.settings import Settings
 from trtx._store import codec
 from trtx._store.container import Blobs
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from trtx._compile.settings import Profile
 from trtx._errors import TrtxError
 from trtx._ir.graph import Op
 from trtx._ir.types import Array, DType, Shape, show_shape
+from trtx._program.settings import Profile
 
 if TYPE_CHECKING:
     from trtx._net.network import Network

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from trtx._compile.builder import Progress, build
-from trtx._compile.device import Device
 from trtx._compile.planner import Seen, plan
-from trtx._compile.program import EngineStep, Program
-from trtx._compile.settings import Settings
 from trtx._ir.graph import Graph
 from trtx._plugins.registry import Registry
+from trtx._program.builder import Progress, build
+from trtx._program.device import Device
+from trtx._program.program import EngineStep, Program
+from trtx._program.settings import Settings
 from trtx._store.built import BuiltFile, write_built
 from trtx._store.cache import Cache, KernelShelf
 from trtx._store.key import cache_key, environment

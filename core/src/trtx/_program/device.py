@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from trtx._compile.program import Program
 from trtx._errors import TrtxError
 from trtx._plugins.registry import Registry, installed
+from trtx._program.program import Program
 
 
 class Executable(Protocol):

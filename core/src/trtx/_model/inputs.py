@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from trtx._compile.settings import Profile
 from trtx._errors import TrtxError
 from trtx._ir.types import Array, DType, TensorType, is_float, show_shape
+from trtx._program.settings import Profile
 
 
 def check_names(given: Mapping[str, Any], inputs: Mapping[str, TensorType]) -> None:

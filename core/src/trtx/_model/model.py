@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trtx._compile.builder import Progress
-from trtx._compile.inputs import check_names, check_out, choose_profile, host_array, wrong_type
-from trtx._compile.program import OutsideDerivedRange, Program
-from trtx._compile.recipe import Recipe
 from trtx._errors import TrtxError
 from trtx._ir.types import Shape
+from trtx._model.inputs import check_names, check_out, choose_profile, host_array, wrong_type
+from trtx._model.recipe import Recipe
+from trtx._program.builder import Progress
+from trtx._program.program import OutsideDerivedRange, Program
 
 
 class FallbackWarning(UserWarning):

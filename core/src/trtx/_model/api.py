@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trtx._compile import tf32
-from trtx._compile.builder import Progress
-from trtx._compile.device import open_device
-from trtx._compile.model import FallbackWarning, Model, RebuildWarning
-from trtx._compile.program import Program
-from trtx._compile.recipe import Recipe
-from trtx._compile.settings import Settings, check_disabled, one_of
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
+from trtx._model.model import FallbackWarning, Model, RebuildWarning
+from trtx._model.recipe import Recipe
 from trtx._plugins.registry import Registry, installed
+from trtx._program import tf32
+from trtx._program.builder import Progress
+from trtx._program.device import open_device
+from trtx._program.program import Program
+from trtx._program.settings import Settings, check_disabled, one_of
 from trtx._store.built import is_built_file, read_built
 from trtx._store.cache import Cache
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from trtx._compile import tf32
-from trtx._compile.program import EngineStep, Program
-from trtx._compile.settings import Settings
 from trtx._errors import TrtxError
 from trtx._net.tensorrt import is_rtx, logged_errors, trt
+from trtx._program import tf32
+from trtx._program.program import EngineStep, Program
+from trtx._program.settings import Settings
 
 Progress = Callable[[str], None]
 

@@ -1,0 +1,1 @@
+"""The Python API: from a graph to a model that runs."""

@@ -1,0 +1,1 @@
+"""Settings, the program that is compiled for them, and the devices that run it."""
