@@ -15,13 +15,14 @@ from trtx._cases.prepare import Prepared, prepare
 from trtx._cases.result import Result, Status
 from trtx._cases.trial import Trial
 from trtx._cases.values import typed
-from trtx._compile import api, tf32
 from trtx._errors import TrtxError
 from trtx._ir.reference import reference
 from trtx._ir.types import FLOAT64, Array, is_float, show_shape
+from trtx._model import api
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
 from trtx._plugins.discovery import describe
 from trtx._plugins.registry import Registry, installed
+from trtx._program import tf32
 from trtx._program.device import Device, open_device
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled
