@@ -23,6 +23,9 @@ class OutsideDerivedRange(TrtxError):  # caught by the model, which rebuilds the
 class Overflow(TrtxError):
     """A value left the range of fp16 during a call, so the call's outputs must not be used."""
 
+    earlier = False
+    """Whether that was an earlier call, which did not wait for the device, and not the one that raises this."""
+
 
 @dataclass(frozen=True)
 class Check:

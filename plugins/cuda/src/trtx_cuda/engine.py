@@ -64,6 +64,8 @@ class Engine:
             try:
                 self.select(profile, inputs)
                 outputs = {name: tuple(self.context.get_tensor_shape(name)) for name in self.step.outputs}
+                if self.step.status:
+                    outputs[self.step.status.name] = (1,)
             except (RuntimeError, ValueError) as error:
                 errors.append(str(error))
         if errors or any(-1 in shape for shape in outputs.values()):

@@ -44,7 +44,9 @@ class KernelRunner:
             types = self._converter.named(op, kernel.infer(*inputs, **accepted(kernel.infer, self._attrs)))
             outputs = {name: buffer(name, type_.shape) for name, type_ in types.items()}
             slots = {slot: [outputs[n] for n in names] for slot, names in op.outputs.items() if names[0] in outputs}
-            call = KernelCall(slots, Scratch(4), self._gpu.multiprocessors)
+            status = Buffer(self.step.status.name, np.dtype(np.int32), (1,)) if self.step.status else None
+            outputs.update({status.name: status} if status else {})
+            call = KernelCall(slots, Scratch(4), self._gpu.multiprocessors, status)
             buffers = self._converter.schema.arguments(op, lambda name: buffer(name, shapes[name]))
             launches = kernel.launches(call, *buffers, **accepted(kernel.launches, self._attrs))
             launches = [launch for launch in launches if all(launch.grid)]
@@ -130,6 +132,8 @@ class BoundKernel:
     launches: list[_Prepared]
 
     def enqueue(self, addresses: Mapping[str, int], scratch: int, stream: Stream) -> None:
+        if status := self.runner.step.status:
+            pycuda.memset_d32_async(addresses[status.name], 0, 1, stream.raw)
         if self.counted and not self.launches:
             pycuda.memset_d32_async(scratch, 0, 1, stream.raw)
         for launch in self.launches:

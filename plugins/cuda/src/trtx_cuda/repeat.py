@@ -22,7 +22,9 @@ class Repeat:
     def of(cls, session: Session, call: Call, inputs: Mapping[str, Array]) -> "Repeat | None":
         """None unless one stage gives all the outputs, in sizes that the inputs' shapes decide."""
         stage = call.work[0] if len(call.work) == 1 else None
-        if isinstance(stage, Stage) and not stage.counted and stage.shapes.keys() >= set(session.program.outputs):
+        if not isinstance(stage, Stage) or stage.counted or stage.statuses:
+            return None
+        if stage.shapes.keys() >= set(session.program.outputs):
             return cls(session, call, stage, inputs)
         return None
 

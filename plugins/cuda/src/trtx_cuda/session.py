@@ -9,7 +9,17 @@ import numpy as np
 import pycuda.driver as pycuda
 
 from trtx import Array, TrtxError
-from trtx.ext import EngineStep, HostStep, KernelStep, KernelStore, Program, Registry, evaluate, show_shape
+from trtx.ext import (
+    EngineStep,
+    HostStep,
+    KernelStep,
+    KernelStore,
+    Program,
+    Registry,
+    evaluate,
+    raise_faults,
+    show_shape,
+)
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.driver import Gpu, Stream
 from trtx_cuda.engine import Engine
@@ -122,6 +132,10 @@ class Session:
         call.shapes.update(work.shapes)
         call.scratch = self.scratch.reserve("all stages", work.scratch_bytes).address
         launch(work, call.addresses, call.scratch, self.stream)
+        if work.statuses:
+            words = [self.transfers.download(call.addresses[status.name], (), _INT32) for status in work.statuses]
+            self.stream.raw.synchronize()
+            raise_faults(zip(work.statuses, map(int, words), strict=True))
         if work.counted:
             self._apply_count(work, call)
 
@@ -171,7 +185,10 @@ class Session:
         if (target := call.targets.get(name)) is not None:
             if name not in stage.counted:
                 check_target(name, target, stage.shapes[name], self.program.dtypes[name])
-                if nbytes and not target.address % ALIGNMENT and target.address not in call.addresses.values():
+                # The array may overlap an input, which must outlast a failed check.
+                checked = any(getattr(step, "status", None) for step in self.program.steps)
+                free = not checked and target.address not in call.addresses.values()
+                if nbytes and free and not target.address % ALIGNMENT:
                     return target.address
         elif call.on_gpu and name in self.program.outputs:
             lease = call.owners[name] = self._pool.lease(nbytes)

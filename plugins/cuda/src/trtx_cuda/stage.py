@@ -45,6 +45,8 @@ class Stage:
                 break
         self.counted = self.steps[-1].counted
         self.inputs = tuple({name: 0 for s in self.steps for name in s.runner.step.inputs if name not in self.shapes})
+        self.statuses = [step.runner.step.status for step in self.steps if step.runner.step.status]
+        dtypes = {**dtypes, **{status.name: np.dtype(np.int32) for status in self.statuses}}
         self.nbytes = {name: math.prod(shape) * dtypes[name].itemsize for name, shape in self.shapes.items()}
         self.scratch_bytes = max(step.scratch_bytes for step in self.steps)
         self._dynamic = [s.runner for s in self.steps if isinstance(s, BoundEngine) and s.runner.dynamic]
