@@ -91,7 +91,8 @@ def command(project):
 
     def command(*words, **variables):
         inherited = {key: value for key, value in os.environ.items() if "THREADS" not in key and "TF32" not in key}
-        environment = {**inherited, "PYTHONPATH": str(project / "site"), **variables}
+        path = os.pathsep.join(filter(None, [str(project / "site"), os.environ.get("PYTHONPATH")]))
+        environment = {**inherited, "PYTHONPATH": path, **variables}
         return subprocess.run([sys.executable, "-m", "trtx", *words], env=environment, capture_output=True, text=True)
 
     return command
@@ -185,8 +186,9 @@ def test_an_unknown_op_is_named_once(here):
         ("run --precision fp8", "'fp32', 'tf32', 'fp16' or 'bf16'"),
         ("run --shard 0/2", "I from 1 to N"),
         ("run --device tpu", "the device 'tpu'"),
-        ("run --json cases/a.toml", "cases/a.toml is not one"),
-        ("run --json B.TOML", "B.TOML is not one"),
+        ("run --json cases/a.toml", "names a file of cases"),
+        ("run --json B.TOML", "names a file of cases"),
+        ("run --json out/", "it is a folder"),
         ("run --json r.out --html ./r.out", "Two reports"),
         ("cache empty", "show, clear"),
     ],
@@ -198,23 +200,14 @@ def test_bad_input_gets_one_line_and_status_2(here, words, message):
     assert message in err
 
 
-@pytest.mark.parametrize(
-    ("keys", "file"),
-    [
-        ('model = "net"', "net/inference.json"),
-        ('model = "net/inference"', "net/inference.pdiparams"),
-        ('model = "m/m"\ndata = "in.npz"', "in.npz"),
-        ('model = "m/m"\ngolden = "right.npz"', "right.npz"),
-        ('model = "m/m"\nweights.w.file = "w.npy"', "w.npy"),
-    ],
-)
-def test_a_report_never_replaces_what_a_case_reads(here, keys, file):
-    Path("cases/a.toml").write_text(case("any") + f"[[case]]\nname = 'unselected'\n{keys}")
-    (path := Path("cases", file)).parent.mkdir(exist_ok=True)
-    path.write_text('{"program": {}}')
-    status, _, err = here("run", "-k", "any", "--json", str(path))
-    assert (status, path.read_text()) == (2, '{"program": {}}')
-    assert "case 'unselected' may read it" in err
+@pytest.mark.parametrize("flag", ["--json", "--junit", "--html"])
+@pytest.mark.parametrize("name", ["inference.json", "inference.pdiparams", "params", "in.npz", "pom.xml", "index.html"])
+def test_a_report_replaces_no_other_kind_of_file(here, flag, name):
+    Path("cases/a.toml").write_text(case("any"))
+    Path(name).write_text(content := "<html></html>" if name.endswith("ml") else '{"version": 1, "program": {}}')
+    status, out, err = here("run", flag, name)
+    assert (status, out, Path(name).read_text()) == (2, "", content)
+    assert "Cannot write" in err
 
 
 def test_an_earlier_report_beside_a_model_is_replaced(here):
@@ -231,6 +224,34 @@ def test_no_tensorrt(command):
     for done in (command("run"), command("doctor")):
         assert done.returncode == 2
         assert "pip install tensorrt-rtx" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tensorrt/__init__.py": 'raise SystemExit("imported")\n__version__ = "8.6.1"'},
+        {
+            "tensorrt/__init__.py": 'raise SystemExit("imported")',
+            "tensorrt-10.3.0.dist-info/METADATA": "Name: tensorrt\nVersion: 10.3.0\n",
+        },
+        {"tensorrt.py": '__version__ = ".".join("86")'},
+        {"tensorrt.py": "raise RuntimeError('no libraries')"},
+        {"tensorrt/notes.txt": ""},
+    ],
+)
+def test_an_unsupported_tensorrt_is_passed_over(command, files):
+    for name, text in files.items():
+        Path("site", name).parent.mkdir(exist_ok=True)
+        Path("site", name).write_text(text)
+    assert "TensorRT   tensorrt_rtx 1." in command("doctor").stdout
+
+
+def test_only_unsupported_tensorrts(command):
+    Path("site/tensorrt.py").write_text('__version__ = "8.6.1"')
+    Path("site/tensorrt_rtx.py").write_text('__version__ = "1.0.0.21"')
+    done = command("doctor")
+    assert done.returncode == 2
+    assert "tensorrt 8.6.1 is too old: trtx needs 10.16 or newer. tensorrt_rtx 1.0.0.21 is too old" in done.stdout
 
 
 def test_flags_beat_the_environment_which_beats_the_project(project, monkeypatch):

@@ -1,12 +1,16 @@
 """The one place that imports TensorRT, in either of its builds, and only once it is used."""
 
 import functools
-import importlib
+import importlib.metadata
+import importlib.util
 import logging
 import os
+import re
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +20,8 @@ import numpy.typing as npt
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir.types import DType
 
-BUILDS = ("tensorrt", "tensorrt_rtx")
+OLDEST = {"tensorrt": (10, 16), "tensorrt_rtx": (1, 4)}
+"""The builds in order of preference, each with its oldest supported release."""
 _TYPE_NAMES = {
     "float32": "FLOAT",
     "float16": "HALF",
@@ -35,19 +40,45 @@ _listening = threading.local()
 @functools.cache
 def _module() -> ModuleType:
     chosen = os.environ.get("TRTX_TENSORRT")
-    if chosen and chosen not in BUILDS:
-        raise TrtxError(f"TRTX_TENSORRT must be {' or '.join(BUILDS)}, not {chosen!r}.")
+    if chosen and chosen not in OLDEST:
+        raise TrtxError(f"TRTX_TENSORRT must be {' or '.join(OLDEST)}, not {chosen!r}.")
     failures = []
-    for name in [chosen] if chosen else BUILDS:
+    for name in [chosen] if chosen else OLDEST:
         try:
-            return importlib.import_module(name)
-        except (ImportError, OSError) as error:
+            # Two builds cannot share a process, so one that is known to be too old is not even imported.
+            if stated := _stated_version(name):
+                _require_supported(name, stated)
+            module = importlib.import_module(name)
+            _require_supported(name, getattr(module, "__version__", ""))
+            return module
+        except TrtxError as error:
+            failures.append(str(error))
+        except Exception as error:
             if getattr(error, "name", None) != name:
-                failures.append(f" Importing {name} failed: {error}.")
-    raise TrtxError(
-        f"TensorRT is not installed.{''.join(failures)} Run `pip install tensorrt-rtx`, which also works with no GPU, "
-        "or `pip install tensorrt`."
-    )
+                failures.append(f"Importing {name} failed: {error}.")
+    lack = "No supported TensorRT is installed." if failures else "TensorRT is not installed."
+    asked = [f"TRTX_TENSORRT asks for {chosen} alone."] if chosen else []
+    remedy = "Run `pip install tensorrt-rtx`, which also works with no GPU, or `pip install --upgrade tensorrt`."
+    raise TrtxError(" ".join([lack, *failures, *asked, remedy]))
+
+
+def _stated_version(name: str) -> str | None:
+    """From the package's source, or else from the metadata that pip put beside it."""
+    spec = None if name in sys.modules else importlib.util.find_spec(name)
+    if not spec or not spec.origin or not spec.origin.endswith(".py"):
+        return None
+    source = Path(spec.origin)
+    if stated := re.search(rb"""^__version__ = ["']([\w.]+)""", source.read_bytes(), re.MULTILINE):
+        return stated[1].decode()
+    site = source.parents[bool(spec.submodule_search_locations)]
+    return next((one.version for one in importlib.metadata.distributions(name=name, path=[str(site)])), None)
+
+
+def _require_supported(name: str, version: str) -> None:
+    if not (release := re.match(r"(\d+)\.(\d+)", version)):
+        raise TrtxError(f"What Python imports as {name} is not TensorRT: is a file or folder of yours named so?")
+    if tuple(map(int, release.groups())) < OLDEST[name]:
+        raise TrtxError("{} {} is too old: trtx needs {}.{} or newer.".format(name, version, *OLDEST[name]))
 
 
 class _Lazy:
