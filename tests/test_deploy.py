@@ -51,6 +51,11 @@ MODELS = {
         unary("relu", "n", "r", tilt=2, twist=3),
         unary("tanh", "r", "y"),
     ),
+    "pair": Graph(
+        dict.fromkeys("ab", TensorType("float32", IMAGE.shape)),
+        [Op("elementwise_add", {"X": "a", "Y": "b"}, {"Out": "y"})],
+        ["y"],
+    ),
     "picky": Graph(
         {"x": TensorType("float32", (-1, -1, -1))}, [unary("reshape2", "x", "y", shape=[0, 48, 320])], ["y"]
     ),
@@ -235,6 +240,12 @@ def test_wrong_data_gets_one_message(cli, tmp_path, command, arrays, words):
         ("infer small --data in.npz -o m.trtx", "names a built model"),
         ("infer small --data in.npz -o m.engine", "names a built model"),
         ("build small -o out.NPZ --data in.npz", "names a file of arrays"),
+        ("build small -o out/ --data in.npz", "such as out/NAME.trtx"),
+        ("infer small -o out/. --data in.npz", "such as out/NAME.npz"),
+        ("infer small -o out.json --data in.npz", "End the name in .npz"),
+        ("build small -o inference.pdiparams --data in.npz", "names a model's graph or weights"),
+        ("infer through -o y.npy --data in.npz", "outputs are y, x. Give -o y.npz"),
+        ("verify small --data in.npz --out in.npz/cases", "in.npz is a file"),
         ("infer small --data none.npz -o out.npz", "Cannot read none.npz"),
         ("infer none --data in.npz -o out.npz", "no model at none"),
         ("bench small --data in.npz", "no timing"),
@@ -248,16 +259,40 @@ def test_bad_flags_are_refused_before_any_build(cli, tmp_path, line, words):
 
 
 @pytest.mark.parametrize("command", ["build", "infer"])
-def test_a_models_own_files_are_not_written_over(cli, tmp_path, command):
-    (weights := tmp_path / "small" / "weights").parent.mkdir()
+@pytest.mark.parametrize("name", ["small/weights", "other/inference.pdiparams", "other/model.json", "other/fc.w_0"])
+def test_no_models_files_are_written_over(cli, tmp_path, command, name):
+    (weights := tmp_path / name).parent.mkdir()
     weights.write_text("precious")
-    assert "one of the model's files" in cli(f"{command} small --data in.npz -o small/weights", status=2).err
+    assert "Building" not in cli(f"{command} small --data in.npz -o {name}", status=2).err
     assert weights.read_text() == "precious"
+
+
+@pytest.mark.parametrize("line", ["build small -o out.bin", "infer small -o out.bin", "build small -o out.plan"])
+def test_a_command_replaces_its_own_earlier_output(cli, line):
+    for _ in range(2):
+        assert "Wrote out." in cli(f"{line} --data in.npz").out
+
+
+def test_one_input_and_one_output_may_be_npy_files(cli):
+    np.save("x.npy", IMAGE)
+    for line in ("inspect small", "build small -o m.trtx", "verify m.trtx", "infer m.trtx -o y.npy"):
+        cli(f"{line} --data x.npy")
+    right = trtx.reference(MODELS["small"], {"x": IMAGE})["y"]
+    np.testing.assert_allclose(np.load("y.npy"), right, rtol=1e-4, atol=1e-4)
+    assert "np.savez(FILE, **{'a': ..., 'b': ...})" in cli("inspect pair --data x.npy", status=2).err
+
+
+def test_a_file_of_data_is_known_by_its_content(cli):
+    np.save("x.npy", IMAGE)
+    Path("x.npy").rename("array.npz")
+    Path("in.npz").rename("archive.npy")
+    for name in ("array.npz", "archive.npy"):
+        assert "1x3x8x8" in cli(f"inspect small --data {name}").out
 
 
 def test_outputs_do_not_replace_a_built_file_of_any_name(cli):
     cli("build small --data in.npz -o built")
-    assert "names a built model" in cli("infer small --data in.npz -o built", status=2).err
+    assert "is not a .npz file" in cli("infer small --data in.npz -o built", status=2).err
     assert read_built(Path("built")).graph.outputs == ("y",)
 
 

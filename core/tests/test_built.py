@@ -249,6 +249,43 @@ def test_a_full_disk_and_a_kill_leave_the_old_file(saved, file, python):
     assert process.communicate()[0] == "Cannot write m.trtx: File too large. Nothing was changed. ['m.trtx']\n"
     assert process.returncode == -signal.SIGKILL
     assert path.read_bytes() == saved
+    assert list(path.parent.glob(".*")) == []
+
+
+def test_a_draft_that_needed_a_name_goes_with_the_next_save_once_its_writer_is_dead(tmp_path, python):
+    script = """
+        os.O_TMPFILE = os.O_DIRECTORY  # which fails to open for writing, as O_TMPFILE does on NFS
+        model = trtx.compile(scaled(2), cache=False)
+        model.save("m.trtx")
+        os.fsync = lambda descriptor: (print("writing", flush=True), sys.stdin.read())
+        model.save("m.trtx")
+    """
+    writer, model = python(script), build()
+    assert writer.stdout.readline() == "writing\n"
+    (draft,) = tmp_path.glob(".*")
+    (bystander := tmp_path / ".m.trtx.mine.tmp").touch()
+    model.save(tmp_path / "m.trtx")
+    assert draft.exists()
+    writer.kill()
+    writer.wait()
+    model.save(tmp_path / "m.trtx")
+    assert list(tmp_path.glob(".*")) == [bystander]
+
+
+@pytest.mark.parametrize("name", ["inference.pdiparams", "inference.json", "params", "fc.w_0", "in.npz", "link.trtx"])
+def test_saving_spares_other_kinds_of_file(tmp_path, name):
+    (tmp_path / "link.trtx").symlink_to("params")
+    (tmp_path / name).write_text("precious")
+    with pytest.raises(TrtxError, match="Cannot write"):
+        build().save(tmp_path / name)
+    assert (tmp_path / name).read_text() == "precious"
+
+
+def test_saving_replaces_a_built_file_of_any_name_and_a_damaged_one(tmp_path):
+    (tmp_path / "m.trtx").write_text("damaged")
+    for name in ("m.bin", "m.bin", "m.trtx"):
+        build().save(tmp_path / name)
+        assert answer(tmp_path / name) == RIGHT
 
 
 def test_saving_replaces_only_files(tmp_path, monkeypatch):
@@ -256,7 +293,8 @@ def test_saving_replaces_only_files(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     model, long_name = build(), "图" * 80 + ".trtx"
     os.mkfifo("pipe")
-    for path, words in [("pipe", "a pipe"), (".", "a folder"), ("no/m.trtx", "No such"), ("m.engine", "bare plan")]:
+    refusals = {"pipe": "a pipe", ".": "a folder", "new/": "a folder", "no/m.trtx": "No such", "m.engine": "bare plan"}
+    for path, words in refusals.items():
         with pytest.raises(TrtxError, match=words):
             model.save(path)
     Path("link").symlink_to(long_name)

@@ -129,15 +129,19 @@ def test_a_read_only_cache_is_still_read(builds, python, tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
 
 
-def test_a_process_killed_while_writing_leaves_a_draft_that_is_swept_up(builds, python):
+def test_a_process_killed_while_writing_leaves_nothing(builds, python):
     script = """
         os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
         trtx.compile(scaled(2))
     """
     assert python(script).wait() == -signal.SIGKILL
-    (draft,) = Cache().folder.glob(".*.tmp")
-    assert entries() == []
+    assert [path.name for path in Cache().folder.iterdir()] == ["locks"]
     assert builds(2)  # its lock died with it
+
+
+def test_an_old_draft_of_another_entry_is_swept_up(builds):
+    (draft := Cache().folder / f".{'0' * 50}.{'1' * 32}.tmp").touch()
+    builds(2)
     assert draft.exists()  # for all that we know, it is still being written
     os.utime(draft, (0, 0))
     builds(3)

@@ -18,8 +18,9 @@ from trtx._program.builder import build, explain, is_dynamic
 from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore, Measurable, open_device
 from trtx._program.program import EngineStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
 from trtx._program.settings import PRECISIONS, Range, Settings, parse_bytes
-from trtx._store.built import BuiltFile, is_built_file, read_built
-from trtx._store.container import write_atomically
+from trtx._store.atomic import write_atomically
+from trtx._store.built import BUILT_FILE, BuiltFile, is_built_file, read_built
+from trtx._store.destination import REPORT, FileKind, destination
 
 if TYPE_CHECKING:
     from trtx._cases.arrays import read_npy, read_npz
@@ -37,8 +38,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BFLOAT16",
+    "BUILT_FILE",
     "DEFAULT_RTOL",
     "PRECISIONS",
+    "REPORT",
     "Buffer",
     "BuiltFile",
     "Comparison",
@@ -47,6 +50,7 @@ __all__ = [
     "Editor",
     "EngineStep",
     "Executable",
+    "FileKind",
     "Finding",
     "HostStep",
     "Kernel",
@@ -79,6 +83,7 @@ __all__ = [
     "columns",
     "compare",
     "complain",
+    "destination",
     "evaluate",
     "explain",
     "from_trt",

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from seeded import write_seeded
 
 import trtx
 from trtx import FallbackWarning, TrtxError
 from trtx_paddle import inference
 from trtx_paddle.inference import Config, PrecisionType, create_predictor
+from trtx_paddle.inference._threads import Callers
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +81,7 @@ def test_the_calls_of_paddles_toolkits(config):
     predictor.clear_intermediate_tensor()
     predictor.try_shrink_memory()
     settings = predictor.model.settings
-    assert (settings.precision, settings.keep_fp32, settings.workspace) == ("fp16", ("elementwise_add",), 1 << 25)
+    assert (settings.precision, settings.keep_fp32, settings.workspace) == ("fp16", ("elementwise_add",), None)
     assert "version: 2.6" in inference.get_version()
     assert inference.get_trt_runtime_version()[0] >= 1
 
@@ -218,6 +220,86 @@ def test_a_run_can_be_handed_to_another_thread(config):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(predictor.run).result()
     np.testing.assert_array_equal(predictor.get_output_handle("y").copy_to_cpu(), right(rows(2)))
+
+
+def elsewhere(function, *arguments):
+    """In a new thread."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def test_a_thread_that_set_no_input_gets_nothing_of_anothers_request(config):
+    predictor = create_predictor(config)
+    x, y = predictor.get_input_handle("x"), predictor.get_output_handle("y")
+    x.copy_from_cpu(rows(2))
+    predictor.run()
+    for call in (predictor.run, x.copy_to_cpu, y.copy_to_cpu):
+        with pytest.raises(TrtxError, match="no data in this thread"):
+            elsewhere(call)
+    assert elsewhere(y.shape) == [0]
+    for call in (predictor.clone().run, predictor.clone().get_output_handle("y").copy_to_cpu):
+        with pytest.raises(TrtxError, match="no data"):
+            call()
+    np.testing.assert_array_equal(y.copy_to_cpu(), right(rows(2)))
+
+
+def test_an_input_is_handed_to_one_thread_which_may_read_the_result(config):
+    predictor = create_predictor(config)
+
+    def run_twice_and_read():
+        predictor.run()
+        predictor.run()
+        return predictor.get_output_handle("y").copy_to_cpu()
+
+    for start in (0, 50):
+        predictor.get_input_handle("x").copy_from_cpu(rows(2, start))
+        np.testing.assert_array_equal(elsewhere(run_twice_and_read), right(rows(2, start)))
+    with pytest.raises(TrtxError, match="no data in this thread"):
+        elsewhere(predictor.run)
+
+
+def test_a_late_answer_does_not_replace_that_of_a_newer_input():
+    callers = Callers(["x"])
+    callers.give("x", 1)
+    late = elsewhere(callers.take)
+    callers.give("x", 2)
+    callers.answer(callers.take(), {"y": 20})
+    elsewhere(callers.answer, late, {"y": 10})
+    assert callers.current.outputs == {"y": 20}
+
+
+def test_threads_share_a_constant_input_but_not_one_that_was_part_of_a_request():
+    callers = Callers(["image", "scale"])
+
+    def request(image):
+        callers.give("image", image)
+        callers.answer(taken := callers.take(), {"y": image})
+        return taken.arrays
+
+    callers.give("scale", 0.5)
+    assert [elsewhere(request, image) for image in (1, 2)] == [{"image": 1, "scale": 0.5}, {"image": 2, "scale": 0.5}]
+    assert callers.current.outputs == {}
+    callers.give("image", 3)
+    with pytest.raises(TrtxError, match="'scale' has no data in this thread"):
+        elsewhere(request, 4)
+
+
+@pytest.mark.parametrize("name", ["model.pdiparams", "model.pdmodel", "labels.txt", "new/"])
+def test_collected_ranges_replace_no_other_kind_of_file(config, folder, name):
+    (folder / "labels.txt").write_text("cat")
+    config.collect_shape_range_info(f"{folder}/{name}")
+    with pytest.raises(TrtxError, match="Cannot write"):
+        create_predictor(config)
+
+
+@pytest.mark.slow
+def test_paddledetections_workspace_does_not_stop_a_build(shared, tmp_path):
+    graph_file = write_seeded(shared / "models" / "ppyolo_tiny", tmp_path, (1, 3, 64, 64))
+    config = Config(graph_file, graph_file.with_suffix(".pdiparams"))
+    config.enable_tensorrt_engine(workspace_size=1 << 25, max_batch_size=1, min_subgraph_size=3)
+    shapes = {"image": [1, 3, 640, 640], "im_shape": [1, 2], "scale_factor": [1, 2]}
+    config.set_trt_dynamic_shape_info(shapes, shapes, shapes)
+    assert create_predictor(config).model.program.engines
 
 
 @pytest.mark.slow

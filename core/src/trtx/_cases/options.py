@@ -61,7 +61,7 @@ def _project_table(folder: Path) -> dict[str, Any]:
         raise TrtxError(f"{file}, [tool.trtx]: {error}") from error
 
     def located(path: str) -> str:
-        return os.path.relpath(file.parent / path)
+        return os.path.relpath(file.parent / path) + "/" * path.endswith("/")
 
     reports = {key: located(path) for key, path in tools["trtx"].items() if key in ("json", "junit", "html")}
     return {**tools["trtx"], **reports, "paths": [located(path) for path in options.paths]}

@@ -14,7 +14,7 @@ from trtx._cli.summary import progress, show_summary, where
 from trtx._errors import TrtxError
 from trtx._plugins.discovery import describe
 from trtx._plugins.registry import Registry, installed
-from trtx._store.container import write_atomically
+from trtx._store.atomic import write_atomically
 
 
 def run_session(options: Options) -> int:
@@ -23,7 +23,7 @@ def run_session(options: Options) -> int:
     warn_of_broken(registry.broken)
     cases = _cases(options, registry)
     trials = _select(cases, options)
-    reports = reports_of(options, cases, registry)
+    reports = reports_of(options, registry)
     results = {}
     with Workers(options.device, jobs=options.jobs, seed=options.seed, timeout=options.timeout) as workers:
         device = workers.device

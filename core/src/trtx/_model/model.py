@@ -4,7 +4,6 @@ import os
 import threading
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from trtx._errors import TrtxError
@@ -79,10 +78,10 @@ class Model:
                     self._widen(outside)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.trtx` file, whole or not at all."""
+        """Write a `.trtx` file, whole or not at all. It replaces no file of another kind."""
         with self._lock:
             self.executable.flush()
-            self._recipe.save(Path(path).expanduser(), self.program)
+            self._recipe.save(path, self.program)
 
     def close(self) -> None:
         """Free the device's memory now, rather than when the model is collected."""

@@ -1,9 +1,9 @@
 """Everything that decides a program, and the ways to come by it: from a file, from the cache, or by building."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from trtx._compile.planner import Seen, plan
 from trtx._ir.graph import Graph
@@ -75,5 +75,5 @@ class Recipe:
     def kernel_store(self) -> KernelShelf:
         return KernelShelf(self.cache, self.environment)
 
-    def save(self, path: Path, program: Program) -> None:
+    def save(self, path: str | os.PathLike[str], program: Program) -> None:
         write_built(path, BuiltFile(self.graph, self.settings, self.environment, program))

@@ -1,5 +1,7 @@
 """`.trtx` files: the graph, weights and settings, and beside them the program that was built from them."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,9 @@ from trtx._program.program import Program
 from trtx._program.settings import Settings
 from trtx._store import codec
 from trtx._store.container import MAGIC, Blobs, read_container, write_container
+from trtx._store.destination import FileKind, destination
 
+BUILT_FILE = FileKind("a .trtx file", re.escape(MAGIC), (".trtx",))
 PROGRAM_LAYOUT = 2
 """Raise this when a program's JSON changes. That needs no new format: an older program is rebuilt from its graph."""
 
@@ -32,10 +36,8 @@ def is_built_file(path: Path) -> bool:
         return path.suffix == ".trtx" or file.read(len(MAGIC)) == MAGIC
 
 
-def write_built(path: Path, built: BuiltFile) -> None:
-    if path.suffix.lower() in (".engine", ".plan"):
-        raise TrtxError(f"{path} is named like a bare plan. Name it .trtx, or write a plan with `trtx build -o`.")
-    blobs = Blobs()
+def write_built(name: str | os.PathLike[str], built: BuiltFile) -> None:
+    path, blobs = destination(name, BUILT_FILE), Blobs()
     content = {
         "graph": codec.encode_graph(built.graph, blobs),
         "settings": codec.encode_settings(built.settings),

@@ -9,22 +9,18 @@ JSON, then the blobs one after another, then the SHA-256 of all that precedes it
 
 import hashlib
 import json
-import os
-import shutil
 import struct
-import uuid
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from trtx._errors import TrtxError
 from trtx._limits import check_limit
+from trtx._store.atomic import write_atomically
 
 MAGIC = b"\x89TRTX\r\n\x1a"
 FORMAT = 1
 _HEADER = struct.Struct("<8sIQQ")
 _DIGEST = hashlib.sha256().digest_size
-_DRAFT_NAME = 50  # characters of up to four bytes each, which leaves room in a name of 255 bytes
 
 
 class Blobs:
@@ -52,27 +48,6 @@ class BlobReader:
             raise ValueError(f"a size exceeds the file: {length} bytes at offset {offset} of {len(self._data)}")
         self._left -= length
         return self._data[offset : offset + length]
-
-
-def write_atomically(path: Path, parts: Iterable[bytes]) -> None:
-    """Replace a file only once its successor is wholly on the disk."""
-    try:
-        if path.exists() and not path.is_file():
-            raise OSError("it is a folder, a pipe or a device")
-        target = Path(os.path.realpath(path))
-        draft = target.with_name(f".{target.name[:_DRAFT_NAME]}.{uuid.uuid4().hex}.tmp")
-        try:
-            with draft.open("wb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise TrtxError(f"Cannot write {path}: {error.strerror or error}. Nothing was changed.") from error
 
 
 def write_container(path: Path, content: Any, blobs: Blobs) -> None:

@@ -5,25 +5,24 @@ from contextlib import closing
 from pathlib import Path
 
 from trtx import Model, TrtxError
-from trtx.ext import columns, is_built_file, say, tensorrt_version
+from trtx.ext import BUILT_FILE, columns, is_built_file, say, tensorrt_version
 from trtx_deploy._bare import BarePlan
-from trtx_deploy._files import check_writable, is_bare_plan, spare_model
+from trtx_deploy._files import BARE_PLAN, is_bare_plan, writable
 from trtx_deploy._job import Job
 from trtx_deploy._progress import timed_progress
 from trtx_deploy._widen import Widened, widen
 from trtx_deploy._words import counted, device_words, partition_words, size_words
 
 
-def build_file(job: Job, output: Path, max_error: float | None) -> None:
-    check_writable(output, job.data_file, None if is_built_file(job.path) else job.path)
-    spare_model(output, job.path)
-    if output.suffix.lower() in (".npz", ".npy"):
-        raise TrtxError(f"Cannot write the model to {output}, which names a file of arrays. Give -o a .trtx file.")
+def build_file(job: Job, name: str, max_error: float | None) -> None:
+    bare = is_bare_plan(Path(name))
+    source = None if is_built_file(job.path) and not bare else job.path  # a .trtx file may be built again in place
+    output = writable(name, BARE_PLAN if bare else BUILT_FILE, job.data_file, source)
     if job.built and job.data is not None:
         job.fitting_data()  # the file's shapes stand, so data that they do not hold would be ignored
     if max_error is not None and job.data is None:
         raise TrtxError("--max-error is measured on real inputs. Add --data inputs.npz.")
-    progress, bare = timed_progress(), is_bare_plan(output)
+    progress = timed_progress()
     built: Model | BarePlan
     if max_error is None:
         built = BarePlan(job, progress) if bare else job.model(progress)

@@ -1,6 +1,5 @@
 """Writes a part of a model that goes wrong as a case, with its data beside it."""
 
-import io
 import itertools
 import re
 from pathlib import Path
@@ -11,7 +10,7 @@ import tomli_w
 
 from trtx import Op, TrtxError
 from trtx.ext import write_atomically
-from trtx_deploy._files import storable, write_npz
+from trtx_deploy._files import write_npy, write_npz
 from trtx_deploy._windows import Judged
 
 
@@ -30,9 +29,7 @@ def write_case(judged: Judged, label: str, folder: Path) -> Path:
     weights = {}
     for number, (weight, values) in enumerate(job.graph.weights.items()):
         weights[weight] = {"file": f"{name}/weight{number}.npy", "dtype": values.dtype.name}
-        content = io.BytesIO()
-        np.save(content, storable(values), allow_pickle=False)
-        write_atomically(folder / weights[weight]["file"], [content.getvalue()])
+        write_npy(folder / weights[weight]["file"], values)
     (ranges,) = settings.profiles
     dynamic = any(one.min != one.max for one in ranges.values())
     case = {

@@ -4,49 +4,54 @@ import io
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from trtx import Array, TrtxError
-from trtx.ext import BFLOAT16, is_built_file, write_atomically
+from trtx.ext import BFLOAT16, FileKind, destination, write_atomically
+
+NPZ = FileKind("a .npz file", rb"PK\x03\x04.{26}[^\0]*\.npy", (".npz",))
+NPY = FileKind("a .npy file", rb"\x93NUMPY", (".npy",))
+BARE_PLAN = FileKind("a bare plan", rb"[fp]trt", (".engine", ".plan"))
 
 
 def is_bare_plan(path: Path) -> bool:
-    return path.suffix.lower() in (".engine", ".plan")
+    return path.suffix.lower() in BARE_PLAN.suffixes
 
 
-def names_built_model(path: Path) -> bool:
-    return is_bare_plan(path) or path.suffix.lower() == ".trtx" or is_built_file(path)
+def holds_one_array(path: Path) -> bool:
+    """Whether a file of data is .npy. As for `np.load`, its content counts for more than its name."""
+    with suppress(OSError), path.expanduser().open("rb") as file:  # the reader reports what is wrong
+        if (start := file.read(6)).startswith((b"PK", b"\x93NUMPY")):
+            return not start.startswith(b"PK")
+    return path.suffix.lower() in NPY.suffixes
 
 
-def check_writable(path: Path, *sources: Path | None) -> None:
-    """Refuse now what would otherwise fail, or destroy what is being read, after a long build."""
+def writable(name: str, kind: FileKind, *sources: Path | None) -> Path:
+    """Refuse now what would otherwise fail, or destroy something, after a long build."""
+    path = Path(name).expanduser()
     try:
-        if path.is_dir():
-            raise TrtxError(f"Cannot write {path}: it is a folder. Give -o the name of a file.")
-        if path.exists() and not path.is_file():
-            raise TrtxError(f"Cannot write {path}: it is not a regular file. Give -o the name of one.")
-        if path.exists() and any(source and source.exists() and path.samefile(source) for source in sources):
+        if path.is_file() and any(source and source.exists() and path.samefile(source) for source in sources):
             raise TrtxError(f"Cannot write {path}: the command reads that file. Give -o another name.")
-        tempfile.TemporaryFile(dir=path.parent).close()
+        tempfile.TemporaryFile(dir=destination(name, kind).resolve().parent).close()
     except OSError as error:
         raise TrtxError(
             f"Cannot write {path}: {error.strerror or error}. Give -o a file in a folder that exists and is writable."
         ) from error
-
-
-def spare_model(path: Path, model: Path) -> None:
-    """Which files a loader reads is its own affair, so among a model's only those of our kinds are replaced."""
-    folder = (model if model.is_dir() else model.parent).resolve()
-    ours = path.suffix.lower() == ".npz" or names_built_model(path)
-    if path.exists() and not ours and not is_built_file(model) and path.resolve().parent == folder:
-        raise TrtxError(f"Cannot write {path}: it may be one of the model's files. Give -o another name.")
+    return path
 
 
 def storable(array: Array) -> Array:
     """NumPy's files have no bfloat16."""
     return array.astype(np.float32) if array.dtype == BFLOAT16 else array
+
+
+def write_npy(path: Path, array: Array) -> None:
+    content = io.BytesIO()
+    np.save(content, storable(array), allow_pickle=False)
+    write_atomically(path, [content.getvalue()])
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:

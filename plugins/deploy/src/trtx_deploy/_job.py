@@ -23,10 +23,11 @@ from trtx.ext import (
     is_built_file,
     parse_shape,
     read_built,
+    read_npy,
     read_npz,
     show_shape,
 )
-from trtx_deploy._files import is_bare_plan
+from trtx_deploy._files import holds_one_array, is_bare_plan
 from trtx_deploy._image import image_input
 from trtx_deploy._progress import Progress
 
@@ -144,8 +145,21 @@ def _options_of(settings: Settings) -> dict[str, Any]:
     return {**options, "shapes": {name: [profile[name] for profile in profiles] for name in profiles[0]}}
 
 
+def _read_arrays(path: Path, names: Sequence[str]) -> dict[str, Array]:
+    if not holds_one_array(path):
+        return read_npz(path)
+    array = read_npy(path)
+    if len(names) != 1:
+        keywords = ", ".join(f"{name!r}: ..." for name in names)
+        raise TrtxError(
+            f"{path} holds one array with no name, but the model has {len(names)} inputs. "
+            f"Write them with np.savez(FILE, **{{{keywords}}})."
+        )
+    return {names[0]: array}
+
+
 def _read_data(path: Path, graph: Graph) -> dict[str, Array]:
-    arrays = read_npz(path)
+    arrays = _read_arrays(path, list(graph.inputs))
     try:
         check_names(arrays, graph.inputs)
         for name, declared in graph.inputs.items():

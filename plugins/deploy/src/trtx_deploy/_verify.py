@@ -26,8 +26,8 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     """Whether every output is within the error. Without one, so must be what goes into a last softmax or sigmoid."""
     bound = _BOUNDS[job.settings.precision] if max_error is None else max_error
     check_bound(bound)
-    if folder.is_file():
-        raise TrtxError(f"{folder} is a file. Give --out a folder for the case.")
+    if not (nearest := next(path for path in (folder, *folder.absolute().parents) if path.exists())).is_dir():
+        raise TrtxError(f"{nearest} is a file. Give --out a folder for the case.")
     data, progress = job.fitting_data(), timed_progress()
     logits = _logits(job) if max_error is None else []
     with job.model(progress) as model, job.doubting_shapes():

@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 from trtx import hookimpl
 
+_DATA = "Inputs by name as .npz, or a model's only input as .npy."
+
 ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="A model's folder, graph file or prefix, or a .trtx file.", show_default=False)
 ]
@@ -17,10 +19,8 @@ Shapes = Annotated[
     list[str] | None,
     Option(metavar="NAME=SIZES", help="x=1x3x640x640, or x=MIN:OPT:MAX. Repeat an input for several profiles."),
 ]
-Data = Annotated[
-    Path | None, Option(metavar="FILE", help="Inputs by name, as .npz. They give the shapes that --shape does not.")
-]
-NeededData = Annotated[Path, Option(metavar="FILE", help="Inputs by name, as .npz.", show_default=False)]
+Data = Annotated[Path | None, Option(metavar="FILE", help=f"{_DATA} They give the shapes that --shape does not.")]
+NeededData = Annotated[Path, Option(metavar="FILE", help=_DATA, show_default=False)]
 KeepFp32 = Annotated[
     list[str] | None, Option(metavar="OP", help="An op type, or an op's output, to compute in fp32. Repeatable.")
 ]
@@ -65,7 +65,7 @@ def inspect(
 def build(
     model: ModelPath,
     output: Annotated[
-        Path,
+        str,  # a Path would lose the slash that shows a folder to be meant
         Option("--output", "-o", metavar="FILE", help="A .trtx file, or .engine or .plan for a bare TensorRT plan."),
     ],
     precision: Precision = None,
@@ -91,13 +91,16 @@ def build(
         model, data, shape, image=(image, mean, scale), device=_job.any_device(device), fallback=fallback,
         precision=precision, keep_fp32=keep_fp32, kernels=kernels, workspace=workspace,
     )  # fmt: skip
-    _build.build_file(job, output.expanduser(), max_error)
+    _build.build_file(job, output, max_error)
 
 
 def infer(
     model: ModelPath,
     data: NeededData,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where the outputs go, by name, as .npz.")],
+    output: Annotated[
+        str,
+        Option("--output", "-o", metavar="FILE", help="Outputs by name as .npz, or the only one as .npy."),
+    ],
     precision: Precision = None,
     shape: Shapes = None,
     keep_fp32: KeepFp32 = None,
@@ -116,7 +119,7 @@ def infer(
         model, data, shape, image=(image, mean, scale), device=device, fallback=fallback,
         precision=precision, keep_fp32=keep_fp32, kernels=kernels, workspace=workspace,
     )  # fmt: skip
-    _infer.infer(job, output.expanduser())
+    _infer.infer(job, output)
 
 
 def verify(

@@ -57,8 +57,6 @@ def scan_session(ops: Sequence[str], options: Options, device: str, jobs: int, o
     _check_folder(out)
     if to_json:
         _check_folder(to_json.parent)
-        if to_json.is_dir() or to_json.suffix.lower() == ".toml":
-            raise TrtxError(f"--json takes the name of a report file to write, and {to_json} is not one.")
     rows = []
     with _no_litter(), ExitStack() as stack:
         workers = [

@@ -35,7 +35,7 @@ def scan(
         int | None, Option("--jobs", "-j", metavar="N", help="Worker processes, each on an op of its own.")
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where failing cases are written.")] = Path("scan-failures"),
-    json: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
+    json: Annotated[str | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
     write_all: Annotated[
         Path | None, Option(metavar="DIR", help="Run nothing, and write every program there as a case.")
     ] = None,
@@ -45,7 +45,7 @@ def scan(
     The defaults of --device, --jobs and --seed come from [tool.trtx] in pyproject.toml.
     """
     from trtx import TrtxError
-    from trtx.ext import run_options
+    from trtx.ext import REPORT, destination, run_options
     from trtx_scan import _session
     from trtx_scan._scan import DEFAULT_PRECISIONS, EXAMPLES, Options
 
@@ -64,7 +64,7 @@ def scan(
     if write_all:
         _session.write_all(chosen, options, write_all.expanduser())
         return
-    report = json and json.expanduser()
+    report = None if json is None else destination(json, REPORT)
     raise typer.Exit(_session.scan_session(chosen, options, shared.device, shared.jobs, out.expanduser(), report))
 
 

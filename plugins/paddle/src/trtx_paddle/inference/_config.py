@@ -110,12 +110,12 @@ class Config:
         use_calib_mode: bool = True,
         use_cuda_graph: bool = False,
     ) -> None:
+        """`workspace_size` has no effect: sizes that suit Paddle's small subgraphs do not hold a whole model."""
         precision, options = _precision(precision_mode), self._options
         if precision is PrecisionType.Int8 and use_calib_mode:
             raise TrtxError(NO_CALIBRATION)
         options.tensorrt, options.tensorrt_precision, options.use_static = True, precision, use_static
-        options.workspace, options.max_batch_size = workspace_size, max_batch_size
-        options.min_subgraph_size = min_subgraph_size
+        options.max_batch_size, options.min_subgraph_size = max_batch_size, min_subgraph_size
 
     def set_trt_dynamic_shape_info(
         self,

@@ -30,7 +30,6 @@ class Options:
 
     tensorrt: bool = False
     tensorrt_precision: PrecisionType = PrecisionType.Float32
-    workspace: int = 1 << 30
     max_batch_size: int = 1
     min_subgraph_size: int = 3
     disabled_ops: frozenset[str] = frozenset()

@@ -10,6 +10,7 @@ from trtx import Array, Model, TrtxError
 from trtx_paddle.inference._config import Config
 from trtx_paddle.inference._runner import Runner
 from trtx_paddle.inference._tensor import Tensor
+from trtx_paddle.inference._threads import Callers, Request
 
 
 class Output(np.ndarray[Any, Any]):
@@ -45,19 +46,14 @@ class Predictor:
 
     def run(self, inputs: Sequence[Any] | None = None) -> list[Output] | None:
         """Run on the handles' data. Given arrays, in the order of the input names, it returns the outputs."""
-        # A thread that runs another's inputs acts for it, or that one would go on reading its earlier results.
-        owners = {handle._owner() for handle in self._inputs.values()}
-        owner = owners.pop() if inputs is None and len(owners) == 1 else None
-        for handle in self._outputs.values():  # after a failure, the last results must not pass for new ones
-            handle._set(None, owner)
+        self._callers.current.outputs = {}  # after a failure, the last results must not pass for new ones
         if inputs is None:
-            arrays = {name: handle._require() for name, handle in self._inputs.items()}
+            request = self._callers.take()
         elif isinstance(inputs, list | tuple) and len(inputs) == len(self._inputs):
-            arrays = dict(zip(self._inputs, inputs, strict=True))
+            request = Request(dict(zip(self._inputs, inputs, strict=True)))
         else:
             raise TrtxError(f"run takes nothing, or a list with an array for each of: {', '.join(self._inputs)}.")
-        for name, value in self._runner.run(arrays).items():
-            self._outputs[name]._set(value, owner)
+        self._callers.answer(request, self._runner.run(request.arrays))
         return None if inputs is None else [handle.copy_to_cpu().view(Output) for handle in self._outputs.values()]
 
     def clone(self) -> "Predictor":
@@ -75,8 +71,9 @@ class Predictor:
 
     def _make_handles(self) -> None:
         graph = self._runner.graph
-        self._inputs = {name: Tensor(name, type_.dtype, is_input=True) for name, type_ in graph.inputs.items()}
-        self._outputs = {name: Tensor(name, np.dtype(np.float32), is_input=False) for name in graph.outputs}
+        self._callers = callers = Callers(graph.inputs)
+        self._inputs = {name: Tensor(name, type_.dtype, callers, is_input=True) for name, type_ in graph.inputs.items()}
+        self._outputs = {name: Tensor(name, np.dtype(np.float32), callers, is_input=False) for name in graph.outputs}
 
 
 def _handle(handles: Mapping[str, Tensor], name: str, kind: str) -> Tensor:

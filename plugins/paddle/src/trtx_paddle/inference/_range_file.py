@@ -8,10 +8,11 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from trtx import TrtxError
-from trtx.ext import Range, check_limit, write_atomically
+from trtx.ext import FileKind, Range, check_limit, destination, write_atomically
 from trtx_paddle._messages import message_class
 
 _log = logging.getLogger("trtx.paddle")
+_RANGE_FILE = FileKind("a shape range file", rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*shape_range_info")
 _REMEDY = "Write it anew with collect_shape_range_info."
 
 
@@ -32,8 +33,8 @@ def read_ranges(path: Path) -> dict[str, Range]:
 class Collector:
     """Keeps a file of the shapes run so far. As in Paddle, `opt` is each axis's most frequent size."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
+    def __init__(self, name: str) -> None:
+        self._path = destination(name, _RANGE_FILE).absolute()
         self._sizes: dict[str, list[Counter[int]]] = {}
         self._written: dict[str, Range] = {}
 
@@ -54,6 +55,6 @@ class Collector:
         for name, (low, best, high) in self._written.items():
             message.shape_range_info.add(name=name, min_shape=low, max_shape=high, opt_shape=best)
         try:
-            write_atomically(self._path, [text_format.MessageToString(message).encode()])
+            write_atomically(destination(self._path, _RANGE_FILE), [text_format.MessageToString(message).encode()])
         except TrtxError as error:  # PaddleOCR collects into the model's folder, which may be read-only
             _log.warning("Going on without saving the shape ranges: %s", error)

@@ -5,7 +5,6 @@ import math
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class Runner:
         self._ranges: Ranges = _translate.given_ranges(options, self.graph)
         may_widen = options.tuned_path is not None and options.build_at_runtime
         self._limits = {} if may_widen else self._ranges
-        self._collector = Collector(Path(options.collect_path)) if options.collect_path else None
+        self._collector = Collector(options.collect_path) if options.collect_path else None
         self._lock = threading.Lock()
 
         # What is wrong already is reported now, not at the first run.

@@ -47,7 +47,7 @@ def build_settings(options: Options, graph: Graph) -> dict[str, Any]:
     }
     if options.tensorrt:
         # Paddle keeps a subgraph of more than that many ops, and trtx one of at least that many.
-        settings |= {"min_subgraph_size": options.min_subgraph_size + 1, "workspace": options.workspace or None}
+        settings["min_subgraph_size"] = options.min_subgraph_size + 1
     return settings
 
 
