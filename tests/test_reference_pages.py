@@ -14,7 +14,6 @@ import tomli
 
 import trtx
 from trtx import Graph, Op, TensorType
-from trtx._plugins import hooks
 from trtx.ext import BFLOAT16, Buffer, KernelCall, KernelStep, Registry, Scratch, Settings, installed, plan
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -39,7 +38,7 @@ def test_every_op_of_paddles_own_back_end_is_offered(shared):
 
 def test_every_hook_is_documented():
     documented = set(re.findall(r"^\| `(trtx_\w+)\(", HOOKS_PAGE, re.MULTILINE))
-    assert documented == {"trtx_paddle_spellings"} | {name for name in vars(hooks) if name.startswith("trtx_")}
+    assert documented == {name for name, hook in vars(installed().manager.hook).items() if hook.spec}
 
 
 @pytest.fixture

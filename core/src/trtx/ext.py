@@ -13,6 +13,7 @@ from trtx._lazy import lazy_exports
 from trtx._limits import check_limit
 from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
+from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import build, explain, is_dynamic
 from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore, Measurable, open_device
@@ -87,6 +88,7 @@ __all__ = [
     "evaluate",
     "explain",
     "from_trt",
+    "hookspec",
     "host_array",
     "installed",
     "is_built_file",

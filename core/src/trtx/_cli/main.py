@@ -16,7 +16,16 @@ from trtx._cli.listing import list_installed
 from trtx._cli.output import complain, say, warn_of_broken
 from trtx._cli.run import run
 from trtx._errors import TrtxError
-from trtx._plugins.discovery import Package, describe, discover, new_manager
+from trtx._plugins.discovery import Package, Plugins, describe
+from trtx._plugins.markers import hookimpl
+
+_CORE = "trtx"
+
+
+class _OwnCommands:
+    @hookimpl
+    def trtx_commands(self) -> dict[str, Callable[..., None]]:
+        return {"run": run, "list": list_installed, "doctor": doctor, "cache": cache}
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -63,24 +72,21 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     application.callback()(_top)
-    own: dict[str, Callable[..., None]] = {"run": run, "list": list_installed, "doctor": doctor, "cache": cache}
-    for name, command in own.items():
-        application.command(name)(command)
-    owners = dict.fromkeys(own, "trtx")
-    manager = new_manager()
-    warn_of_broken(discover(manager, only_commands=True))
-    for implementation in manager.hook.trtx_commands.get_hookimpls():
+    plugins = Plugins({_CORE: _OwnCommands()}, only_commands=True)
+    offers = plugins.offers("trtx_commands", tuple)
+    warn_of_broken(plugins.packages.values())
+    owners: dict[str, str] = {}
+    for package, (name, command) in sorted(offers, key=lambda offer: offer[0] != _CORE):
         try:
-            for name, command in dict(implementation.function() or {}).items():  # type: ignore[call-overload]
-                if name in owners:
-                    raise TrtxError(f"{owners[name]} already has the command {name!r}")
-                alone = typer.Typer(add_completion=False)
-                alone.command(name)(command)
-                typer.main.get_command(alone)  # a signature that Typer refuses would take every command down
-                application.command(name)(command)
-                owners[name] = implementation.plugin_name
+            if name in owners:
+                raise TrtxError(f"{owners[name]} already has the command {name!r}")
+            alone = typer.Typer(add_completion=False)
+            alone.command(name)(command)
+            typer.main.get_command(alone)  # a signature that Typer refuses would take every command down
+            application.command(name)(command)
+            owners[name] = package
         except Exception as error:
-            warn_of_broken([Package(implementation.plugin_name, error=describe(error))])
+            warn_of_broken([Package(package, error=describe(error))])
     return application
 
 

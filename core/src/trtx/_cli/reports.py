@@ -12,7 +12,7 @@ from trtx._store.destination import REPORT, destination
 
 
 def reports_of(options: Options, registry: Registry) -> dict[Path, Callable[[Run], str]]:
-    renderers = {"json": to_json, **dict(offer for _, offer in registry.offers("trtx_reports"))}
+    renderers = {"json": to_json, **dict(offer for _, offer in registry.offers("trtx_reports", tuple))}
     reports = {}
     for kind, name in {"json": options.json_file, "junit": options.junit, "html": options.html}.items():
         if name is None:

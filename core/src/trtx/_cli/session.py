@@ -66,7 +66,7 @@ def _select(cases: list[Case], options: Options) -> list[Trial]:
 
 
 def _announce(result: Result, registry: Registry) -> None:
-    try:
-        registry.manager.hook.trtx_case_result(result=result)
-    except Exception as error:
-        complain("warning", f"A plugin's trtx_case_result failed on {result.id}: {describe(error)}")
+    def report(package: str, error: BaseException) -> None:
+        complain("warning", f"The trtx_case_result of plugin {package} failed on {result.id}: {describe(error)}")
+
+    registry.manager.call("trtx_case_result", report, result=result)

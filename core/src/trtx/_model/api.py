@@ -28,7 +28,7 @@ def load(path: PathLike, *, registry: Registry | None = None) -> Graph:
     try:
         if is_built_file(path):
             return read_built(path).graph
-        graph: Graph | None = registry.manager.hook.trtx_load(path=path, registry=registry)
+        graph: Graph | None = registry.manager.call("trtx_load", path=path, registry=registry)
         exists = path.exists()
     except OSError as error:
         raise TrtxError(f"Cannot read the model {path}: {error}") from error

@@ -40,6 +40,11 @@ def trtx_case_result(result: Result) -> None:
 
 
 @hookspec
+def trtx_hookspecs() -> Iterable[object]:
+    """Return modules or classes whose `@hookspec` functions are new hooks, for other packages to implement."""
+
+
+@hookspec
 def trtx_kernels() -> Iterable[Kernel]:
     """Return the package's CUDA kernels."""
 

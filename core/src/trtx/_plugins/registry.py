@@ -6,14 +6,13 @@ import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from trtx._errors import TrtxError, did_you_mean
 from trtx._ir.converter import Converter
 from trtx._ir.graph import Op
 from trtx._ir.kernel import Kernel
-from trtx._plugins.discovery import Package, describe, discover, new_manager, register
+from trtx._plugins.discovery import Package, Plugins
 
 
 class Registry:
@@ -23,11 +22,8 @@ class Registry:
         from trtx._compile.editor import Rewrite
         from trtx._program.device import DeviceKind  # these two import this module
 
-        self.manager = new_manager()
-        self.packages: dict[str, Package] = {package.name: package for package in discover(self.manager)}
-        for name, plugin in (extra or {}).items():
-            register(self.manager, name, plugin)
-            self.packages[name] = Package(name)
+        self.manager = Plugins(extra)
+        self.packages: dict[str, Package] = self.manager.packages
         claims = defaultdict(list)
         for package, offer in self.offers("trtx_converters", Converter):
             claims[offer.op].append((package, offer))
@@ -54,23 +50,11 @@ class Registry:
     @property
     def failures(self) -> str:
         """A sentence on each broken package, to end a message that something is not offered."""
-        return "".join(f" Plugin {package.name} failed to load: {package.error}." for package in self.broken)
+        return "".join(f" {package.failure}" for package in self.broken)
 
     def offers(self, hook: str, kind: type = object) -> list[tuple[str, Any]]:
         """Each item that a hook without arguments returns, with its package. A package that fails is marked broken."""
-        offers = []
-        caller = getattr(self.manager.hook, hook, None)
-        for implementation in caller.get_hookimpls() if caller else ():
-            name = implementation.plugin_name
-            try:
-                returned = implementation.function() or ()
-                items = list(returned.items() if isinstance(returned, Mapping) else returned)
-                if wrong := [item for item in items if not isinstance(item, kind)]:
-                    raise TrtxError(f"{hook} returned {wrong[0]!r}, which is no {kind.__name__}")
-                offers += [(name, item) for item in items]
-            except Exception as error:
-                self.packages[name] = replace(self.packages[name], error=describe(error))
-        return offers
+        return self.manager.offers(hook, kind)
 
     def require(self, ops: Iterable[Op]) -> None:
         """Name at once every op type that no package offers."""

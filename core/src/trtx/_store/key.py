@@ -45,10 +45,11 @@ def _code_digest(graph: Graph, registry: Registry) -> str:
     for type_ in types:
         functions += [registry.converters[type_].convert, registry.converters[type_].reference]
     hooks = registry.manager.hook
+    offering = (hooks.trtx_converters, hooks.trtx_kernels, hooks.trtx_passes)
     offered = [
         *(converter.convert for converter in registry.converters.values()),  # a rewrite can bring in any op
         *(kernel.launches for kernel in registry.kernels.values()),
-        *(one.function for one in (*hooks.trtx_converters.get_hookimpls(), *hooks.trtx_passes.get_hookimpls())),
+        *(one.function for hook in offering for one in hook.get_hookimpls()),
     ]
     modules = {getattr(function, "__module__", None) or "" for function in (*functions, *offered)}
     sources = sorted({_package_digest(module.partition(".")[0]) for module in modules})

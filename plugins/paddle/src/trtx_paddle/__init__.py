@@ -4,10 +4,16 @@ from pathlib import Path
 
 from trtx import Graph, hookimpl
 from trtx.ext import Registry
+from trtx_paddle import _hooks
 from trtx_paddle._files import find_graph
 from trtx_paddle._load import load, weight_types
 
 __all__ = ["load", "weight_types"]
+
+
+@hookimpl
+def trtx_hookspecs() -> list[object]:
+    return [_hooks]
 
 
 @hookimpl(trylast=True)  # it explains files that it cannot read, which another plugin may be able to
