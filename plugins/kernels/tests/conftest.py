@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from trtx import Op, TensorType, UpTo
+from trtx import Op, TensorType, TrtxError, UpTo
 from trtx.ext import Buffer, KernelCall, Scratch, accepted, evaluate, installed, is_float
 
 SHIM = Path(__file__).with_name("cuda_on_cpu.h")
@@ -55,8 +55,8 @@ class Problem:
             ]
             for slot, types in listed.items()
         }
-        self.count = Scratch(4)
-        call = KernelCall(self.outputs, self.count, 132)
+        self.count, self.status = Scratch(4), Scratch(4)
+        call = KernelCall(self.outputs, self.count, 132, self.status if self.kernel.checked_slot in inputs else None)
         self.launches = [launch for launch in self._call(self.kernel.launches, self._buffer, call) if all(launch.grid)]
 
     def _type(self, name):
@@ -85,6 +85,7 @@ class Emulator:
         outputs = [out for slot in problem.outputs.values() for out in slot]
         memory = {name: Memory(array.nbytes, array) for name, array in problem.inputs.items()}
         memory |= {out.name: Memory(math.prod(out.shape) * out.dtype.itemsize) for out in outputs}
+        memory[problem.status] = Memory(4, np.int32(0))
         runs = []
         for _ in range(2):
             for out in outputs:
@@ -95,6 +96,8 @@ class Emulator:
         assert runs[0] == runs[1], "a second run gives another result"
         for block in memory.values():
             block.check_margins()
+        if failed := memory[problem.status].bytes.view(np.int32).item():
+            raise TrtxError(problem.kernel.checks[failed - 1])
         results = {out.name: memory[out.name].bytes.view(out.dtype).reshape(out.shape) for out in outputs}
         for out in outputs:
             if isinstance(out.shape[0], UpTo):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from trtx import TrtxError
 from trtx.ext import BFLOAT16
 
 F32, F16, I32 = np.float32, np.float16, np.int32
@@ -80,11 +81,12 @@ def test_each_tensor_has_its_own_type(emulate, problem):
     assert check(emulate, problem("multiclass_nms3", inputs, {"Out": F16, "NmsRoisNum": I32}, **ATTRS)) == 100
 
 
-def test_wrong_counts_of_rois_stay_within_the_tensors(emulate, problem):
-    def run(counts):
-        return emulate(problem("multiclass_nms3", {**scene((20, 2)), "RoisNum": I32(counts)}, {"Out": F32}, **ATTRS))
-
-    np.testing.assert_array_equal(run([-5, 12, 2**31 - 1, 4])["Out"], run([0, 12, 8, 0])["Out"])
+@pytest.mark.parametrize("counts", [I32([-5, 12, 2**31 - 1, 4]), I32([12, 9]), np.int64([2**32 + 8, 12])], ids=str)
+def test_wrong_counts_of_rois_are_reported(emulate, problem, counts):
+    op = problem("multiclass_nms3", {**scene((20, 2)), "RoisNum": counts}, {"Out": F32}, **ATTRS)
+    for run in (op.expected, lambda: emulate(op)):
+        with pytest.raises(TrtxError, match="RoisNum is out of range"):
+            run()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from trtx import TrtxError
+
 
 @pytest.mark.parametrize(
     ("counts", "dtype", "attrs"),
@@ -28,3 +30,14 @@ def test_counts_must_fit_the_batch(problem):
     inputs = {"X": np.zeros((2, 1, 4, 4), np.float32), "ROIs": np.zeros((1, 4), np.float32)}
     with pytest.raises(ValueError, match="RoisNum"):
         problem("roi_align", inputs, {"Out": np.float32})
+
+
+@pytest.mark.parametrize(
+    ("boxes", "counts"), [(2, [1, 0]), (2, [2, 1]), (2, [-1, 3]), (2, [2**32 + 1, 1]), (0, [1, 0])]
+)
+def test_wrong_counts_are_reported(emulate, problem, boxes, counts):
+    inputs = {"X": np.zeros((2, 1, 4, 4), np.float32), "ROIs": np.ones((boxes, 4), np.float32)}
+    op = problem("roi_align", {**inputs, "RoisNum": np.int64(counts)}, {"Out": np.float32})
+    for run in (op.expected, lambda: emulate(op)):
+        with pytest.raises(TrtxError, match="RoisNum must share all the boxes"):
+            run()

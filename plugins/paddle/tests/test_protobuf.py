@@ -109,3 +109,14 @@ def test_undefined_tensors_and_cycles_are_named(classic):
         load(classic({"x": [2]}).op("relu", {"X": "z"}, {"Out": "y"}).fetch("y"))
     with pytest.raises(trtx.TrtxError, match="cycle"):
         load(classic({}).op("relu", {"X": "z"}, {"Out": "y"}).op("relu", {"X": "y"}, {"Out": "z"}).fetch("z"))
+
+
+@pytest.mark.parametrize("release", [2_006_002, 3_003_001, 0])
+def test_a_negative_index_is_read_as_by_the_release_that_wrote_the_file(classic, release):
+    model = classic({"x": [2, 3]}, {"at": np.array([-1])}).op("gather", {"X": "x", "Index": "at"}, {"Out": "y"})
+    model.fetch("y").desc.version.version = release
+    if release == 2_006_002:
+        with pytest.raises(trtx.TrtxError, match=r"gather \(y\): an index is negative"):
+            run(model)
+    else:
+        assert run(model) == [X[-1:].tolist()]

@@ -97,8 +97,8 @@ def by_class(
         images = list(zip(scores, indices, strict=True))
     else:
         assert rois_num is not None
-        if (rois_num < 0).any() or rois_num.sum() > len(scores):
-            raise ValueError(f"RoisNum is {rois_num.tolist()}, but there are {len(scores)} boxes")
+        if ((rois_num < 0) | (rois_num > len(scores))).any() or rois_num.sum() > len(scores):
+            raise ValueError(f"RoisNum is out of range: it is {rois_num.tolist()}, but there are {len(scores)} boxes")
         indices, ends = np.arange(scores.size).reshape(scores.shape), np.cumsum(rois_num)
         images = [(scores[a:b].T, indices[a:b].T) for a, b in zip(ends - rois_num, ends, strict=True)]
     found = []

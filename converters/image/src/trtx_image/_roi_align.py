@@ -6,6 +6,8 @@ from trtx import Array, Draw, Net, Tensor, TensorType, Unsupported, converter, t
 from trtx_image._sampling import sample
 from trtx_image._sizes import check_positive, check_rank, clamp, require_equal, scalar
 
+_UNSHARED = "RoisNum must share all the boxes out between the images"
+
 
 def _check(x: Array | Tensor, rois: Array | Tensor, bins: list[int], spatial_scale: float) -> None:
     check_rank(x.ndim, 4)
@@ -39,8 +41,8 @@ def roi_align_reference(
 ) -> Array:
     _check(x, rois, [pooled_height, pooled_width], spatial_scale)
     counts = np.array([len(rois)]) if rois_num is None else rois_num.ravel()
-    if len(counts) != len(x) or counts.sum() != len(rois) or (counts < 0).any():
-        raise ValueError(f"RoisNum must share the {len(rois)} boxes out between the {len(x)} images")
+    if len(counts) != len(x) or counts.sum() != len(rois) or ((counts < 0) | (counts > len(rois))).any():
+        raise ValueError(f"{_UNSHARED}, but is {counts.tolist()} for {len(rois)} boxes and {len(x)} images")
     corners = rois.astype(np.float32) * np.float32(spatial_scale) - np.float32(0.5 * aligned)
     lengths = corners[:, 2:] - corners[:, :2]
     lengths = lengths if aligned else np.maximum(lengths, 1)
@@ -120,6 +122,12 @@ def roi_align(
 
 def _images(net: Net, counts: Tensor, rois: Tensor) -> Tensor:
     """The image of each box: the number of images whose boxes all come before it."""
+    boxes = rois.size(0)
+    if counts.value is None:
+        total = net.reduce(counts.to(np.int64), trt.ReduceOperation.SUM, [0])
+        net.check((counts > -1) & (counts < boxes + 1) & net.equal(total, boxes), _UNSHARED)
+    else:
+        net.require(bool((counts.value >= 0).all()) and net.equal(boxes, counts.value.sum()), _UNSHARED)
     order = net.arange(counts.size(0), np.int32)
     ends = net.reduce(net.where(order > order.unsqueeze(1), 0, counts.to(np.int32)), trt.ReduceOperation.SUM, [1])
     passed = ends < net.arange(rois.size(0), np.int32).unsqueeze(1) + 1

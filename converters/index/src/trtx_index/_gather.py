@@ -10,9 +10,11 @@ from trtx_index._arguments import any_type, example_index, from_front, number_ty
 from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start
 
 
-def gather_reference(x: Array, index: Array, axis_tensor: Array | None = None, *, axis: int = 0) -> Array:
+def gather_reference(
+    x: Array, index: Array, axis_tensor: Array | None = None, *, axis: int = 0, from_end: bool = True
+) -> Array:
     axis = from_front(axis if axis_tensor is None else axis_tensor.item(), x.ndim)
-    return np.take(x, check_range(as_list(index), x.shape[axis]), axis)
+    return np.take(x, check_range(as_list(index), x.shape[axis], from_end=from_end), axis)
 
 
 def _gather_examples(draw: Draw) -> dict[str, object]:
@@ -30,13 +32,15 @@ def _gather_examples(draw: Draw) -> dict[str, object]:
     examples=_gather_examples,
     limits="An axis given as a tensor must be a constant.",
 )
-def gather(net: Net, x: Tensor, index: Tensor, axis_tensor: Tensor | None = None, *, axis: int) -> Tensor:
+def gather(
+    net: Net, x: Tensor, index: Tensor, axis_tensor: Tensor | None = None, *, axis: int, from_end: bool
+) -> Tensor:
     axis = from_front(axis if axis_tensor is None else axis_tensor.constant("the axis").item(), x.ndim)
-    return net.gather(x, from_start(as_list(index), x.size(axis)), axis)
+    return net.gather(x, from_start(as_list(index), x.size(axis), from_end=from_end), axis)
 
 
-def index_select_reference(x: Array, index: Array, *, dim: int = 0) -> Array:
-    return gather_reference(x, index, axis=dim)
+def index_select_reference(x: Array, index: Array, *, dim: int = 0, from_end: bool = True) -> Array:
+    return gather_reference(x, index, axis=dim, from_end=from_end)
 
 
 def _index_select_examples(draw: Draw) -> dict[str, object]:
@@ -47,13 +51,13 @@ def _index_select_examples(draw: Draw) -> dict[str, object]:
 
 
 @converter("index_select", reference=index_select_reference, examples=_index_select_examples)
-def index_select(net: Net, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
-    result: Tensor = gather(net, x, index, axis=dim)
+def index_select(net: Net, x: Tensor, index: Tensor, *, dim: int, from_end: bool) -> Tensor:
+    result: Tensor = gather(net, x, index, axis=dim, from_end=from_end)
     return result
 
 
-def gather_nd_reference(x: Array, index: Array) -> Array:
-    return x[None][coordinates(x, index)]
+def gather_nd_reference(x: Array, index: Array, *, from_end: bool = True) -> Array:
+    return x[None][coordinates(x, index, from_end=from_end)]
 
 
 def _gather_nd_examples(draw: Draw) -> dict[str, object]:
@@ -68,12 +72,12 @@ def _gather_nd_examples(draw: Draw) -> dict[str, object]:
     examples=_gather_nd_examples,
     limits="The last size of the indices must not be dynamic.",
 )
-def gather_nd(net: Net, x: Tensor, index: Tensor) -> Tensor:
-    return net.gather(*as_rows(x, index), 0)
+def gather_nd(net: Net, x: Tensor, index: Tensor, *, from_end: bool) -> Tensor:
+    return net.gather(*as_rows(x, index, from_end=from_end), 0)
 
 
-def take_along_axis_reference(input: Array, index: Array, *, Axis: int) -> Array:
-    return input[along(input, index, from_front(Axis, input.ndim))]
+def take_along_axis_reference(input: Array, index: Array, *, Axis: int, from_end: bool = True) -> Array:
+    return input[along(input, index, from_front(Axis, input.ndim), from_end=from_end)]
 
 
 def _take_along_axis_examples(draw: Draw) -> dict[str, object]:
@@ -90,19 +94,23 @@ def _take_along_axis_examples(draw: Draw) -> dict[str, object]:
 @converter(
     "take_along_axis", reference=take_along_axis_reference, outputs=("Result",), examples=_take_along_axis_examples
 )
-def take_along_axis(net: Net, x: Tensor, index: Tensor, *, Axis: int) -> Tensor:
+def take_along_axis(net: Net, x: Tensor, index: Tensor, *, Axis: int, from_end: bool) -> Tensor:
     check_ranks(x, index)
     axis = from_front(Axis, x.ndim)
-    sizes = index.sizes
+    return elements(x, from_start(index, x.size(axis), from_end=from_end), axis)
+
+
+def elements(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """As `take_along_axis`, for indices that are known to lie from 0 to the size."""
+    net, sizes = x.net, index.sizes
     sizes[axis] = x.size(axis)
     if sizes != x.sizes:  # the indices may cover only the start of the other axes
         x = x.strided([0] * x.ndim, sizes, [1] * x.ndim)
-    layer = net.raw.add_gather_v2(x.raw, from_start(index, sizes[axis]).raw, trt.GatherMode.ELEMENT)
-    return net.layer(layer, axis=axis)
+    return net.layer(net.raw.add_gather_v2(x.raw, index.raw, trt.GatherMode.ELEMENT), axis=x.axis(axis))
 
 
 def index_sample_reference(x: Array, index: Array) -> Array:
-    return take_along_axis_reference(x, index, Axis=1)
+    return take_along_axis_reference(x, index, Axis=1, from_end=False)
 
 
 def _index_sample_examples(draw: Draw) -> dict[str, object]:
@@ -113,7 +121,7 @@ def _index_sample_examples(draw: Draw) -> dict[str, object]:
 
 @converter("index_sample", reference=index_sample_reference, examples=_index_sample_examples)
 def index_sample(net: Net, x: Tensor, index: Tensor) -> Tensor:
-    result: Tensor = take_along_axis(net, x, index, Axis=1)
+    result: Tensor = take_along_axis(net, x, index, Axis=1, from_end=False)
     return result
 
 
@@ -147,9 +155,8 @@ def _lookup_table(op: str, *, column: bool) -> Converter:
     ) -> Array:
         ids = plain(ids)
         padding = (ids == padding_idx) & (padding_idx != -1)
-        if (ids[~padding] < 0).any():
-            raise ValueError(f"the ids must not be negative, but one is {ids.min()}")
-        return np.where(padding[..., None], w.dtype.type(0), w[check_range(np.where(padding, 0, ids), len(w))])
+        rows = check_range(np.where(padding, 0, ids), len(w), from_end=False)
+        return np.where(padding[..., None], w.dtype.type(0), w[rows])
 
     def examples(draw: Draw) -> dict[str, object]:
         words = draw.integer(1, 6)
@@ -163,9 +170,10 @@ def _lookup_table(op: str, *, column: bool) -> Converter:
     def lookup_table(net: Net, w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
         ids = plain(ids)
         if padding_idx == -1:
-            return net.gather(w, ids, 0)
+            return net.gather(w, from_start(ids, w.size(0), from_end=False), 0)
         padding = net.equal(ids, padding_idx)
-        return net.where(padding.unsqueeze(-1), 0, net.gather(w, net.where(padding, 0, ids), 0))
+        rows = from_start(net.where(padding, 0, ids), w.size(0), from_end=False)
+        return net.where(padding.unsqueeze(-1), 0, net.gather(w, rows, 0))
 
     return lookup_table
 

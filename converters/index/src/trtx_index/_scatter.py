@@ -10,7 +10,7 @@ import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
 from trtx_index._arguments import example_index, from_front, number_type
-from trtx_index._gather import take_along_axis
+from trtx_index._gather import elements
 from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start
 
 _COST = "Unless the indices are constant and distinct, the cost grows with the square of their number."
@@ -67,8 +67,8 @@ def _write_rows(net: Net, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
     return net.layer(net.raw.add_scatter(x.raw, index.unsqueeze(1).raw, rows.to(x.dtype).raw, trt.ScatterMode.ND))
 
 
-def scatter_reference(x: Array, ids: Array, updates: Array, *, overwrite: bool = True) -> Array:
-    index = check_range(as_list(ids), len(x)).reshape(-1)
+def scatter_reference(x: Array, ids: Array, updates: Array, *, overwrite: bool = True, from_end: bool = True) -> Array:
+    index = check_range(as_list(ids), len(x), from_end=from_end).reshape(-1)
     result, rows = x.copy(), updates.reshape(-1, *x.shape[1:])[: len(index)]
     if overwrite:
         result[index] = rows  # of equal indices the last one counts, as in Paddle
@@ -93,8 +93,8 @@ def _scatter_examples(draw: Draw) -> dict[str, object]:
 
 
 @converter("scatter", reference=scatter_reference, examples=_scatter_examples, limits=_COST)
-def scatter(net: Net, x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool) -> Tensor:
-    index = from_start(as_list(ids), x.size(0))
+def scatter(net: Net, x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool, from_end: bool) -> Tensor:
+    index = from_start(as_list(ids), x.size(0), from_end=from_end)
     if not index.ndim:
         index, updates = index.reshape([1]), updates.reshape([1, *x.sizes[1:]])
     if updates.size(0) != index.size(0):  # Paddle leaves spare rows of updates unused
@@ -107,9 +107,9 @@ def scatter(net: Net, x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: boo
     return _write_rows(net, x, index, updates)
 
 
-def scatter_nd_add_reference(x: Array, index: Array, updates: Array) -> Array:
+def scatter_nd_add_reference(x: Array, index: Array, updates: Array, *, from_end: bool = True) -> Array:
     result = x.copy()
-    np.add.at(result[None], coordinates(x, index), updates)
+    np.add.at(result[None], coordinates(x, index, from_end=from_end), updates)
     return result
 
 
@@ -124,8 +124,8 @@ def _scatter_nd_add_examples(draw: Draw) -> dict[str, object]:
 
 
 @converter("scatter_nd_add", reference=scatter_nd_add_reference, examples=_scatter_nd_add_examples, limits=_COST)
-def scatter_nd_add(net: Net, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
-    rows, index = as_rows(x, index)
+def scatter_nd_add(net: Net, x: Tensor, index: Tensor, updates: Tensor, *, from_end: bool) -> Tensor:
+    rows, index = as_rows(x, index, from_end=from_end)
     count = math.prod(index.sizes)
     index, updates = index.reshape([count]), updates.reshape([count, *rows.sizes[1:]])
     return _write_rows(net, rows, index, net.gather(rows, index, 0) + _row_sums(net, index, updates)).reshape(x.sizes)
@@ -146,9 +146,10 @@ def put_along_axis_reference(
     Reduce: str = "assign",
     Include_self: bool = True,
     paddle3: bool = False,
+    from_end: bool = True,
 ) -> Array:
     """Paddle 2 truncates a mean of integers, and Paddle 3 rounds it down."""
-    position = along(input, index, from_front(Axis, input.ndim))
+    position = along(input, index, from_front(Axis, input.ndim), from_end=from_end)
     result, value = input.copy(), value[tuple(map(slice, index.shape))]
     if Reduce == "assign":
         result[position] = value
@@ -188,18 +189,27 @@ def _put_along_axis_examples(draw: Draw) -> dict[str, object]:
     limits=_COST,
 )
 def put_along_axis(
-    net: Net, x: Tensor, index: Tensor, value: Tensor, *, Axis: int, Reduce: str, Include_self: bool, paddle3: bool
+    net: Net,
+    x: Tensor,
+    index: Tensor,
+    value: Tensor,
+    *,
+    Axis: int,
+    Reduce: str,
+    Include_self: bool,
+    paddle3: bool,
+    from_end: bool,
 ) -> Tensor:
     check_ranks(x, index)
     axis = from_front(Axis, x.ndim)
     if value.sizes != index.sizes:
         value = value.strided([0] * x.ndim, index.sizes, [1] * x.ndim)
     x, value = x.moveaxis(axis, -1), value.moveaxis(axis, -1)
-    index = from_start(index.moveaxis(axis, -1), x.size(-1))
+    index = from_start(index.moveaxis(axis, -1), x.size(-1), from_end=from_end)
     if Reduce != "assign":
         value = _reduced(net, x, index, value, Reduce, Include_self, floor=paddle3)
     elif not _is_distinct(index):
-        value = take_along_axis(net, value, _last_writer(net, index), Axis=-1)
+        value = elements(value, _last_writer(net, index), -1)
     # As positions in the flat tensor, because TensorRT's scatter of elements restricts the shape of the indices.
     *lines, length = x.sizes
     first = (net.arange(math.prod(lines)) * length).reshape([*lines, 1])
@@ -215,7 +225,7 @@ def _reduced(
     if not _is_distinct(index):
         value = _combined(net, index, value, how)
     if include_self:
-        old = take_along_axis(net, x, index, Axis=-1)
+        old = elements(x, index, -1)
         value = net.elementwise(getattr(trt.ElementWiseOperation, _OPERATIONS[how]), old, value)
     if reduce != "mean":
         return value

@@ -8,6 +8,7 @@ import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter
 from trtx_index._arguments import any_type, integers
+from trtx_index._positions import from_start
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SLICE, Span, Window, example_window
 
 _SLOTS = {"starts_tensor": "StartsTensor", "ends_tensor": "EndsTensor", "strides_tensor": "StridesTensor"}
@@ -100,7 +101,7 @@ def slice_(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     # A gather can take its index from real data, which a slice layer cannot.
     gathered = {axis: start for axis in window.dropped if isinstance(start := window.bounds.get(axis, [0])[0], Tensor)}
     for axis, start in gathered.items():
-        x = net.gather(x, net.where(start < 0, start + x.size(axis), start).reshape([1]), axis)
+        x = net.gather(x, from_start(start, x.size(axis), from_end=True).reshape([1]), axis)
     spans = [Span(0, 1, 1) if axis in gathered else window.span(x, axis) for axis in range(x.ndim)]
     if spans != [Span(0, size, 1) for size in x.sizes]:
         x = x.strided(*zip(*spans, strict=True))

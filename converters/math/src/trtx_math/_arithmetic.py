@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import BFLOAT16, is_float
+from trtx.ext import is_float
 from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable, stored
+from trtx_math._power import real_power, real_power_of_arrays
 
 Values = Callable[[Draw, str], dict[str, Any]]
 """The keywords of `Draw.tensor` for an operand of a type."""
+_BY_ZERO = "it divides an integer by zero"
+_OVERFLOWS = "it divides the lowest integer by -1, and the quotient does not fit its type"
 
 
 def _exact(draw: Draw, dtype: str) -> dict[str, Any]:
@@ -59,69 +62,47 @@ def _elementwise(
     return convert
 
 
-def _check_divisor(y: Array) -> Array:
+def _checked_array(x: Array, y: Array) -> Array:
+    """The divisor."""
     if not is_float(y.dtype) and not y.all():
-        raise ValueError("it divides an integer by zero")
+        raise ValueError(_BY_ZERO)
+    if y.dtype in (np.int32, np.int64) and ((x == np.iinfo(x.dtype).min) & (y == -1)).any():
+        raise ValueError(_OVERFLOWS)
     return y
+
+
+def _checked(x: Tensor, y: Tensor) -> Tensor:
+    """The divisor, with 1 where a check fails: TensorRT divides sizes on the host, where that would end the process."""
+    if x.is_float:
+        return y
+    net = x.net
+    fails = net.equal(y, 0)
+    net.check(~fails, _BY_ZERO)
+    lowest = np.iinfo(x.dtype).min
+    if (y.value is None or (y.value == -1).any()) and (x.value is None or (x.value == lowest).any()):
+        overflows = net.equal(x, lowest) & net.equal(y, -1)
+        net.check(~overflows, _OVERFLOWS)
+        fails |= overflows
+    return net.where(fails, 1, y)
 
 
 def _divide_arrays(x: Array, y: Array) -> Any:
     """Integers are divided towards zero."""
-    return x / y if is_float(x.dtype) else (x - np.fmod(x, _check_divisor(y))) // y
+    return x / y if is_float(x.dtype) else (x - np.fmod(x, _checked_array(x, y))) // y
 
 
 def _divide(x: Tensor, y: Tensor) -> Tensor:
-    return x.net.elementwise(trt.ElementWiseOperation.DIV, x, y)
+    return x.net.elementwise(trt.ElementWiseOperation.DIV, x, _checked(x, y))
 
 
-def _float_divmod(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    net, dtype = x.net, x.dtype
-    x, y = x.to(np.float32), y.to(np.float32)
-    quotient = net.unary(x / y, trt.UnaryOperation.FLOOR)
-    # The divisor's leading bits and its rest are taken off apart, so that the products are exact.
-    leading = y.to(BFLOAT16).to(np.float32) if y.value is None else net.constant(y.value.astype(BFLOAT16), np.float32)
-    rest = x - quotient * leading - quotient * (y - leading)
-    # The division was rounded, so the quotient can be off by one.
-    toward = net.where(y < 0, -rest, rest)
-    carry = (toward >= abs(y)).to(np.float32) - (toward < 0).to(np.float32)
-    return (quotient + carry).to(dtype), (rest - carry * y).to(dtype)
+def _floor_divide_arrays(x: Array, y: Array) -> Any:
+    return x // _checked_array(x, y)
 
 
-def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
-    return _float_divmod(x, y)[0] if x.is_float else x // y
-
-
-def _modulo(x: Tensor, y: Tensor) -> Tensor:
-    return _float_divmod(x, y)[1] if x.is_float else x % y
-
-
-def _power_arrays(x: Array, y: Array) -> Any:
-    if is_float(x.dtype):
-        return x.astype(np.float64) ** y.astype(np.float64)
-    return np.where(y >= 0, x ** np.abs(y), np.where(np.abs(x) == 1, x ** (y % 2), 0))
-
-
-def whole_power(x: Tensor, exponent: int) -> Tensor:
-    """By repeated squaring, which is exact for integers and right for negative bases."""
-    if exponent <= 1:
-        return x if exponent else x.net.full(x.sizes, 1, x.dtype)
-    root = whole_power(x, exponent // 2)
-    return root * root * x if exponent % 2 else root * root
-
-
-def power(x: Tensor, y: Tensor) -> Tensor:
-    net = x.net
-    if y.value is not None and y.value.size == 1 and y.ndim <= x.ndim and y.value.item() in range(9):
-        return whole_power(x, int(y.value.item()))
-    if x.is_float:
-        return x**y
-    # TensorRT has no integer power. Past an exponent of 63, only bases 0, 1 and -1 fit, and only parity matters.
-    rest = net.minimum(abs(y), y % 2 + 62)
-    result, square = net.constant(1, x.dtype), x
-    for _ in range(6):
-        result = net.where(net.equal(rest % 2, 1), result * square, result)
-        rest, square = rest // 2, square * square
-    return net.where((y < 0) & (abs(x) > 1), 0, result)
+def _modulo_arrays(x: Array, y: Array) -> Any:
+    """Unlike NumPy's, a remainder of zero has the sign of `x`."""
+    rest = np.fmod(x, _checked_array(x, y))
+    return np.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 
 CONVERTERS = [
@@ -129,9 +110,11 @@ CONVERTERS = [
     _elementwise("sub", np.subtract, operator.sub),
     _elementwise("mul", np.multiply, operator.mul),
     _elementwise("div", _divide_arrays, _divide, (_exact, _divisor)),
-    _elementwise("floordiv", lambda x, y: x // _check_divisor(y), _floor_divide, (_exact, _divisor), wide=("X", "Y")),
-    _elementwise("mod", lambda x, y: x % _check_divisor(y), _modulo, (_exact, _divisor), wide=("X", "Y")),
-    _elementwise("pow", _power_arrays, power, (_base, _exponent), wide=("Out",)),
+    _elementwise(
+        "floordiv", _floor_divide_arrays, lambda x, y: x // _checked(x, y), (_exact, _divisor), wide=("X", "Y")
+    ),
+    _elementwise("mod", _modulo_arrays, lambda x, y: x % _checked(x, y), (_exact, _divisor), wide=("X", "Y")),
+    _elementwise("pow", real_power_of_arrays, real_power, (_base, _exponent), wide=("Out",)),
     _elementwise("max", np.maximum, lambda x, y: x.net.maximum(x, y)),
     _elementwise("min", np.minimum, lambda x, y: x.net.minimum(x, y)),
 ]

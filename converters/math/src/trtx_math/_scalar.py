@@ -4,8 +4,10 @@ import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
 from trtx.ext import is_float
-from trtx_math._arithmetic import power
 from trtx_math._operands import LIMITS, computable, stored
+from trtx_math._power import power
+
+_NEGATIVE_POWER = "integers cannot be raised to a negative power"
 
 
 def _like(x: Array, number: float | Array) -> Array:
@@ -33,7 +35,12 @@ def scale_examples(draw: Draw) -> dict[str, object]:
 
 
 @converter(
-    "scale", reference=scale_reference, examples=scale_examples, slots={"scale_tensor": "ScaleTensor"}, limits=LIMITS
+    "scale",
+    reference=scale_reference,
+    examples=scale_examples,
+    slots={"scale_tensor": "ScaleTensor"},
+    wide=("ScaleTensor",),
+    limits=LIMITS,
 )
 def scale_(
     net: Net, x: Tensor, scale_tensor: Tensor | None, *, scale: float, bias: float, bias_after_scale: bool
@@ -52,6 +59,8 @@ def scale_(
 
 def pow_reference(x: Array, factor_tensor: Array | None = None, *, factor: float = 1.0) -> Array:
     exponent = _like(x, factor if factor_tensor is None else factor_tensor)
+    if not is_float(x.dtype) and exponent < 0:
+        raise ValueError(_NEGATIVE_POWER)
     return np.asarray(x.astype(exponent.dtype) ** exponent).astype(x.dtype)
 
 
@@ -70,13 +79,12 @@ def pow_examples(draw: Draw) -> dict[str, object]:
     "pow", reference=pow_reference, examples=pow_examples, slots={"factor_tensor": "FactorTensor"}, wide=("Out",)
 )
 def pow_(net: Net, x: Tensor, factor_tensor: Tensor | None, *, factor: float) -> Tensor:
-    if factor_tensor is not None:
-        return power(x, factor_tensor.reshape([]).to(x.dtype))
-    if not x.is_float and int(factor) < 0:
-        raise ValueError("integers cannot be raised to a negative power")
-    if x.is_float and factor == 0.5:
+    if x.is_float and factor_tensor is None and factor == 0.5:
         return net.unary(x, trt.UnaryOperation.SQRT)
-    return power(x, net.constant(factor, x.dtype))
+    exponent = net.constant(factor, x.dtype) if factor_tensor is None else factor_tensor.reshape([]).to(x.dtype)
+    if not x.is_float:
+        net.check(exponent > -1, _NEGATIVE_POWER)
+    return power(x, exponent)
 
 
 CONVERTERS = [scale_, pow_]

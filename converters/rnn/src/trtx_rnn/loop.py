@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Net, Size, Tensor, trt
-from trtx_rnn.structure import Cell, layers
+from trtx_rnn.structure import TOO_LONG, Cell, layers
 
 
 def convert_rnn(
@@ -29,7 +29,11 @@ def convert_rnn(
     valid = None
     if sequence_length is not None:
         times = _by_direction(net, [net.arange(steps, np.int32).reshape([steps, 1, 1])] * directions)
-        valid = times < sequence_length.to(np.int32).reshape([batch, 1])
+        if sequence_length.value is None:
+            net.check(sequence_length < steps + 1, TOO_LONG)
+        else:
+            net.require(steps >= int(sequence_length.value.max(initial=0)), TOO_LONG)
+        valid = times < net.maximum(sequence_length, 0).to(np.int32).reshape([batch, 1])
     x, finals = input, []
     for index, cells in enumerate(stack):
         initial = [state.slice(0, index * directions, directions) if num_layers > 1 else state for state in pre_state]

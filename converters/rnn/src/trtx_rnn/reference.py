@@ -3,7 +3,7 @@
 import numpy as np
 
 from trtx import Array
-from trtx_rnn.structure import Cell, layers
+from trtx_rnn.structure import TOO_LONG, Cell, layers
 
 
 def rnn_reference(
@@ -25,6 +25,8 @@ def rnn_reference(
     x, weights = input.astype(np.float64), [weight.astype(np.float64) for weight in weight_list]
     stack = layers(x, pre_state, weights, mode=mode, num_layers=num_layers, is_bidirec=is_bidirec, hidden=hidden_size)
     lengths = np.full(x.shape[1], len(x)) if sequence_length is None else sequence_length
+    if (lengths > len(x)).any():
+        raise ValueError(TOO_LONG)
     valid = np.arange(len(x))[:, None, None] < lengths.reshape(x.shape[1], 1)
     finals: list[list[Array]] = []
     for cells in stack:

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from trtx import Array, Tensor
 
+TOO_LONG = "a SequenceLength is more than the number of steps"
 GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 T = TypeVar("T", Array, Tensor)
 

@@ -10,6 +10,7 @@ from trtx.ext import is_float
 from trtx_shape._arguments import TYPE_LIMITS, VAR_TYPES, layer_type, number_type, numpy_type
 
 _FLOAT32 = VAR_TYPES["float32"]
+_NO_CLASS = "a class is out of range: each must be at least 0 and less than the depth"
 
 
 def range_reference(start: Array, end: Array, step: Array) -> Array:
@@ -102,7 +103,7 @@ def _one_hot(op: str, *, column: bool) -> Converter:
         if depth < 1:
             raise ValueError(f"the depth must be positive, not {depth}")
         if not allow_out_of_range and ((x < 0) | (x >= depth)).any():
-            raise ValueError(f"the classes must be from 0 to {depth - 1}")
+            raise ValueError(_NO_CLASS)
         hot: Array = x.reshape(_ids_shape(x.shape, column=column)) == np.arange(depth)
         return hot.astype(numpy_type(dtype))
 
@@ -112,9 +113,13 @@ def _one_hot(op: str, *, column: bool) -> Converter:
         return {"x": x, "depth": depth} if draw.boolean() else {"x": x, "depth_tensor": np.array([depth], np.int32)}
 
     @converter(op, reference=reference, slots={"depth_tensor": "depth_tensor"}, examples=examples, limits=TYPE_LIMITS)
-    def one_hot(net: Net, x: Tensor, depth_tensor: Tensor | None = None, *, depth: Size, dtype: int) -> Tensor:
+    def one_hot(
+        net: Net, x: Tensor, depth_tensor: Tensor | None = None, *, depth: Size, dtype: int, allow_out_of_range: bool
+    ) -> Tensor:
         depth = depth if depth_tensor is None else depth_tensor.items()[0]
         net.require(depth > 0, "the depth must be positive")
+        if not allow_out_of_range:
+            net.check((x > -1) & (x < depth), _NO_CLASS)
         ids = x.reshape(_ids_shape(x.sizes, column=column))
         return net.equal(ids, net.arange(depth, x.dtype)).to(layer_type(net, dtype))
 

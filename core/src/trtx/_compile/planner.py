@@ -100,7 +100,9 @@ class _Planner:
         labels = tuple(map(str, origins[item]))
         if item in self._placement.host:
             return HostStep(item, outputs, labels, self._placement.host[item])
-        checks = tuple(Check(f"{labels[0]}: {text}") for text in self._survey.registry.kernels[item.type].checks)
+        kernel = self._survey.registry.kernels[item.type]
+        texts = kernel.checks if kernel.checked_slot is None or kernel.checked_slot in item.inputs else ()
+        checks = tuple(Check(f"{labels[0]}: {text}") for text in texts)
         return KernelStep(item, outputs, labels, Status(f"{item.writes[0]}~status", checks) if checks else None)
 
     def _range(self, name: str, profile: int) -> Range:

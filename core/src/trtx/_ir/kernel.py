@@ -66,6 +66,7 @@ class Kernel:
             the kernel although the op has layers. Without it, layers win.
         if_empty: By slot, what an output is instead when the count is 0, for an op that never gives an empty one.
         checks: The messages of the faults that it can report through `call.status`.
+        checked_slot: The optional input that they are about. Without it, an op has no status word to pay for.
     """
 
     op: str
@@ -75,3 +76,4 @@ class Kernel:
     faster: Callable[..., bool] | None = None
     if_empty: Mapping[str, Array] = field(default_factory=dict)
     checks: Sequence[str] = ()
+    checked_slot: str | None = None

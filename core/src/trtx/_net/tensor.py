@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir.types import FLOAT32, Array, DType, Shape, is_float
+from trtx._net import division
 from trtx._net.constants import add_constant
 from trtx._net.tensorrt import from_trt, logged_errors, to_trt, trt
 
@@ -220,16 +221,22 @@ class Tensor:
         return self.net.elementwise(trt.ElementWiseOperation.DIV, other, self if self.is_float else self.to(FLOAT32))
 
     def __floordiv__(self, other: Operand) -> Tensor:
-        return self.net.elementwise(trt.ElementWiseOperation.FLOOR_DIV, self, other)
+        x, y = self.net.promote(self, other)
+        if not x.is_float:
+            return self.net.elementwise(trt.ElementWiseOperation.FLOOR_DIV, x, y)
+        return division.floored_quotient(x, y)
 
     def __rfloordiv__(self, other: Operand) -> Tensor:
-        return self.net.elementwise(trt.ElementWiseOperation.FLOOR_DIV, other, self)
+        x, y = self.net.promote(other, self)
+        return x // y
 
     def __mod__(self, other: Operand) -> Tensor:
-        return self - self // other * other
+        x, y = self.net.promote(self, other)
+        return division.remainder(x, y) if x.is_float else x - x // y * y
 
     def __rmod__(self, other: Operand) -> Tensor:
-        return -(self.__rfloordiv__(other) * self) + other
+        x, y = self.net.promote(other, self)
+        return x % y
 
     def __pow__(self, other: Operand) -> Tensor:
         return self.net.elementwise(trt.ElementWiseOperation.POW, self, other)

@@ -8,6 +8,7 @@ from trtx_kernels._source import c_type, check_countable, source
 
 MAX_HIDDEN = 128
 """A thread keeps one row of the recurrent matrix in its registers."""
+_TOO_LONG = "a SequenceLength is more than the number of steps"
 
 
 def _reference(
@@ -27,6 +28,8 @@ def _reference(
     for state, first in ((h, first_h), (c, first_c)):
         state[:] = 0 if first is None else first[first_state : first_state + directions]
     lengths = np.full(batch, steps) if sequence_length is None else sequence_length
+    if (lengths > steps).any():
+        raise ValueError(_TOO_LONG)
     out = np.zeros((steps, batch, directions, hidden))
     for d in range(directions):
         for time in range(steps)[:: -1 if d else 1]:
@@ -87,8 +90,8 @@ def _launches(
     (steps, batch, _), (directions, hidden, _) = gates.shape, weight.shape
     outputs = [call.outputs.get(slot, [None])[0] for slot in ("Out", "LastH", "LastC")]
     types = [c_type(tensor) if tensor else "float" for tensor in (gates, weight, bias, *rest, *outputs)]
-    arguments = [gates, weight, bias, *rest, *outputs, np.int32(steps), np.int32(first_state)]
+    arguments = [gates, weight, bias, *rest, *outputs, call.status, np.int32(steps), np.int32(first_state)]
     return [Launch(f"lstm<{', '.join(types)}, {hidden}>", [batch, directions], [-(-hidden // 8) * 32], arguments)]
 
 
-KERNEL = Kernel("trtx_lstm", source("lstm.cu"), _infer, _launches)
+KERNEL = Kernel("trtx_lstm", source("lstm.cu"), _infer, _launches, checks=[_TOO_LONG], checked_slot="SequenceLength")

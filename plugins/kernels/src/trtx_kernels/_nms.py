@@ -12,6 +12,7 @@ from trtx_kernels._source import c_type, check_countable, source
 
 _THREADS = 1024
 _SOURCE = source("ranking.cu", "nms.cu")
+_BAD_COUNTS = "RoisNum is out of range: a count is negative, or they add up to more than the number of boxes"
 
 
 class _Order(IntEnum):
@@ -116,7 +117,14 @@ def _greedy_launches(
     # What comes after a class's first `keep` survivors cannot be among the image's best.
     capacity = min(sizes.top_k, sizes.keep)
     return _launches(
-        call, bboxes, sizes, capacity, order, function, [scores, counts], [np.int32(background_label), *numbers]
+        call,
+        bboxes,
+        sizes,
+        capacity,
+        order,
+        function,
+        [scores, counts, call.status],
+        [np.int32(background_label), *numbers],
     )
 
 
@@ -151,6 +159,8 @@ KERNELS = [
         if_empty={"Out": np.array([[-1.0]], np.float32)},
     ),
     Kernel("multiclass_nms2", _SOURCE, partial(_infer, 2), _greedy_launches),
-    Kernel("multiclass_nms3", _SOURCE, partial(_infer, 3), _greedy_launches),
+    Kernel(
+        "multiclass_nms3", _SOURCE, partial(_infer, 3), _greedy_launches, checks=[_BAD_COUNTS], checked_slot="RoisNum"
+    ),
     Kernel("matrix_nms", _SOURCE, partial(_infer, 3), _matrix_launches),
 ]

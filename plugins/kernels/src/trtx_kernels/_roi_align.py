@@ -37,9 +37,16 @@ def _launches(
     (out,) = call.outputs["Out"]
     total = math.prod(out.shape)
     types = ", ".join([c_type(x), c_type(rois), c_type(rois_num) if rois_num else "int", c_type(out)])
-    numbers = np.array([total, *x.shape, *out.shape[2:], sampling_ratio, aligned], np.int32)
-    arguments = [x, rois, rois_num, out, *numbers, np.float32(spatial_scale)]
-    return [Launch(f"roi_align<{types}>", [-(-total // _THREADS)], [_THREADS], arguments)]
+    numbers = np.array([total, rois.shape[0], *x.shape, *out.shape[2:], sampling_ratio, aligned], np.int32)
+    arguments = [x, rois, rois_num, out, call.status, *numbers, np.float32(spatial_scale)]
+    return [Launch(f"roi_align<{types}>", [max(-(-total // _THREADS), 1)], [_THREADS], arguments)]
 
 
-KERNEL = Kernel("roi_align", source("roi_align.cu"), _infer, _launches)
+KERNEL = Kernel(
+    "roi_align",
+    source("roi_align.cu"),
+    _infer,
+    _launches,
+    checks=["RoisNum must share all the boxes out between the images"],
+    checked_slot="RoisNum",
+)

@@ -11,6 +11,16 @@ template <class To, class From> __device__ __forceinline__ To to(From value) {
     else return To(float(value));
 }
 
+// The sum of some counts, or -1 if one is negative or they add up to more than `most`.
+template <class Count> __device__ int checked_total(const Count* counts, int number, int most) {
+    int total = 0;
+    for (int i = 0; i < number; ++i) {
+        if (counts[i] < 0 || counts[i] > most - total) return -1;
+        total += int(counts[i]);
+    }
+    return total;
+}
+
 // N elements that move in one access.
 template <class T, int N> struct alignas(sizeof(T) * N) Pack {
     T at[N];

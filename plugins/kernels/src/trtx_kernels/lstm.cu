@@ -5,7 +5,7 @@ template <class Gates, class Weight, class Bias, class FirstH, class FirstC, cla
           class LastC, int H>
 __global__ void __launch_bounds__((4 * H + 31) / 32 * 32)
 lstm(const Gates* gates, const Weight* weight, const Bias* bias, const FirstH* first_h, const FirstC* first_c,
-     const Length* lengths, Out* out, LastH* last_h, LastC* last_c, int steps, int first_state) {
+     const Length* lengths, Out* out, LastH* last_h, LastC* last_c, int* status, int steps, int first_state) {
     constexpr int PACKS = (H + 3) / 4;
     __shared__ Pack<float, 4> hidden[2][PACKS];
     const int batch = gridDim.x, directions = gridDim.y, item = blockIdx.x, direction = blockIdx.y;
@@ -17,7 +17,9 @@ lstm(const Gates* gates, const Weight* weight, const Bias* bias, const FirstH* f
 #pragma unroll
     for (int k = 0; k < 4 * PACKS; ++k) row[k] = k < H ? to<float>(weight[(direction * H + k) * 4 * H + column]) : 0.f;
     const float shift = to<float>(bias[direction * 4 * H + column]);
-    const int length = lengths ? int(lengths[item]) : steps;
+    const long long given = lengths ? (long long)lengths[item] : steps;
+    if (given > steps && threadIdx.x == 0) *status = 1;
+    const int length = given < 0 ? 0 : given > steps ? steps : int(given);
     float h = first_h ? to<float>(first_h[first_state * batch * H + state]) : 0.f;
     float c = first_c ? to<float>(first_c[first_state * batch * H + state]) : 0.f;
     if (gate == 0 && slot < 4 * PACKS) {

@@ -82,8 +82,8 @@ template <class T> struct Candidates {
 template <class B, class S, class Count>
 __global__ void __launch_bounds__(THREADS)
 suppress_greedily(const B* __restrict__ boxes, const S* __restrict__ scores, const Count* __restrict__ rois_num,
-                  Detection* lists, Tally* tallies, int classes, int box_count, int capacity, int top_k, int background,
-                  float score_threshold, float border, float allowed, float eta) {
+                  int* status, Detection* lists, Tally* tallies, int classes, int box_count, int capacity, int top_k,
+                  int background, float score_threshold, float border, float allowed, float eta) {
     constexpr int CACHED = 256;
     __shared__ Ranking ranking;
     __shared__ Box waiting[THREADS], kept_boxes[CACHED];
@@ -91,6 +91,8 @@ suppress_greedily(const B* __restrict__ boxes, const S* __restrict__ scores, con
     __shared__ int next_kept;
 
     const int thread = threadIdx.x, lane = thread % 32, warp = thread / 32;
+    if (rois_num && blockIdx.x == 0 && thread == 0 && checked_total(rois_num, gridDim.x / classes, box_count) < 0)
+        *status = 1;
     const Candidates<S> candidates(scores, rois_num, classes, box_count, background, score_threshold);
     Detection* list = lists + 1ll * blockIdx.x * capacity;
     auto clash = [&](Box a, Box b) {

@@ -32,9 +32,10 @@ struct Samples {
 // `counts` holds the number of boxes of each image. It may be null if there is one image.
 template <class X, class Box, class Count, class Out>
 __global__ void roi_align(const X* __restrict__ x, const Box* __restrict__ boxes, const Count* __restrict__ counts,
-                          Out* __restrict__ out, int total, int images, int channels, int height, int width, int rows,
-                          int columns, int ratio, int aligned, float scale) {
+                          Out* __restrict__ out, int* status, int total, int box_count, int images, int channels,
+                          int height, int width, int rows, int columns, int ratio, int aligned, float scale) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index == 0 && counts && checked_total(counts, images, box_count) != box_count) *status = 1;
     if (index >= total) return;
     const int plane = index / (rows * columns), box = plane / channels;
     int image = 0;

@@ -35,12 +35,15 @@ class _Lowering:
         self.ops: list[Op] = []
         self._converters = registry.converters
         self._needed = program.read_names()
+        self._before_paddle_3 = program.before_paddle_3
         self._builder = Builder(names, program.types, constants)
 
     def add(self, op: Op) -> None:
         self._builder.begin(op)
         converter = self._converters.get(op.type)
         op = settle(op, self._builder, converter)
+        if self._before_paddle_3 and converter and "from_end" in converter.schema.attrs:
+            op = replace(op, attrs={**op.attrs, "from_end": False})
         made = self._builder.take()
         if converter is None and op.type in EXPANSIONS:
             made += self._expand(op)

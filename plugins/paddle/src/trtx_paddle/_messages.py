@@ -22,7 +22,8 @@ _MESSAGES = {
     "VarType": "type:1:int32 dense:3:DenseDesc",
     "VarDesc": "name:1:bytes type:2:VarType persistable:3:bool",
     "BlockDesc": "idx:1:int32 parent_idx:2:int32 vars:3:VarDesc* ops:4:OpDesc*",
-    "ProgramDesc": "blocks:1:BlockDesc*",
+    "Version": "version:1:int64",
+    "ProgramDesc": "blocks:1:BlockDesc* version:4:Version",
     "ShapeRangeInfo": "name:1:string min_shape:2:int32* max_shape:3:int32* opt_shape:4:int32* "
     "min_value:5:int32* max_value:6:int32* opt_value:7:int32*",
     "ShapeRangeInfos": "shape_range_info:1:ShapeRangeInfo*",

@@ -42,6 +42,8 @@ class Program:
     outputs: list[str] = field(default_factory=list)
     types: dict[str, TensorType] = field(default_factory=dict)
     """As declared. Element types and ranks can be trusted, sizes cannot."""
+    before_paddle_3: bool = False
+    """Whether the file says that an earlier release wrote it. Those take no negative indices."""
 
     def read_names(self) -> set[str]:
         return set(self.outputs).union(*map(reads, self.ops))

@@ -9,6 +9,7 @@ from trtx_paddle._messages import parse
 from trtx_paddle._program import DTYPES, Program, Variable, control_flow, declared, malformed
 
 _DENSE_TENSOR = 7
+_PADDLE_3 = 3_000_000  # as a file records its release. A build from source writes 0
 _UNSAVED = {9, 10, 17}  # the feed and fetch lists, and raw pointers: persistable, but not in the weights file
 _BLOCKS = {8, 10}
 _CONTROL_FLOW = {b"while", b"conditional_block", b"conditional_block_infer", b"recurrent", b"select_input"}
@@ -22,7 +23,8 @@ _LIST_ATTRIBUTES = {"axes", "dim", "ksize", "output_size", "repeat_times", "shap
 def read_protobuf(data: bytes, label: str) -> Program:
     program = Program(label)
     with malformed(label):
-        blocks = parse("ProgramDesc", data).blocks
+        desc = parse("ProgramDesc", data)
+        blocks, program.before_paddle_3 = desc.blocks, 0 < desc.version.version < _PADDLE_3
         if not blocks:
             raise ValueError("it holds no program" if data else "it is empty")
         check_limit("ops", len(blocks[0].ops), label)
