@@ -26,6 +26,13 @@ def on_simulator(graph):
     ("type_", "weights", "attrs", "right"),
     [
         ("batch_norm", STATISTICS, {"epsilon": 1.0, "is_test": False}, [1, -1, 2, -2]),
+        ("batch_norm", STATISTICS, {"epsilon": 12.0, "trainable_statistics": True}, [0.5, -0.5, 0.5, -0.5]),
+        (
+            "batch_norm",
+            STATISTICS,
+            {"epsilon": 1.0, "trainable_statistics": True, "use_global_stats": True},
+            [1, -1, 2, -2],
+        ),
         ("instance_norm", {"Scale": [2, 3]}, {"epsilon": 12.0}, [1, -1, 1.5, -1.5]),
         ("group_norm", {"Bias": [0, 1]}, {"groups": 1, "epsilon": 4.75}, [1 / 2, -5 / 6, 11 / 6, 1 / 2]),
         ("lrn", {}, {"n": 3, "k": 1.0, "alpha": 1.0, "beta": 1.0}, [3 / 26, -1 / 2, 4 / 26, 0]),

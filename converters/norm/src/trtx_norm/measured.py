@@ -19,6 +19,12 @@ def _standardized(x: Array, first: int, epsilon: float) -> Array:
     return y
 
 
+def _standardize(net: Net, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    centred = x - net.reduce(x, trt.ReduceOperation.AVG, axes, keepdims=True)
+    variance = net.reduce(centred * centred, trt.ReduceOperation.AVG, axes, keepdims=True)
+    return centred / net.unary(variance + epsilon, trt.UnaryOperation.SQRT)
+
+
 def _normalize(
     net: Net, x: Tensor, first: int, scale: Tensor | None, bias: Tensor | None, sizes: Sequence[Size], epsilon: float
 ) -> Tensor:
@@ -27,10 +33,7 @@ def _normalize(
     scale, bias = (None if values is None else values.to(np.float32).reshape(sizes) for values in (scale, bias))
     fixed = [size for size in sizes if isinstance(size, int)]
     if len(fixed) < len(sizes) or max(x.shape[first:]) < 2:  # TensorRT's layer refuses what can be a single element
-        axes, mean = range(first, x.ndim), trt.ReduceOperation.AVG
-        centred = x - net.reduce(x, mean, axes, keepdims=True)
-        variance = net.reduce(centred * centred, mean, axes, keepdims=True)
-        y = centred / net.unary(variance + epsilon, trt.UnaryOperation.SQRT)
+        y = _standardize(net, x, range(first, x.ndim), epsilon)
         y = y if scale is None else y * scale
         return y if bias is None else y + bias
     scale = net.constant(np.ones(fixed), np.float32) if scale is None else scale
@@ -40,10 +43,25 @@ def _normalize(
     return net.layer(add(x.raw, scale.raw, bias.raw, (1 << x.ndim) - (1 << first)), epsilon=epsilon)
 
 
-def _by_channel(x: T, scale: T | None, bias: T | None) -> T:
+def _by_channel(x: T, scale: T | None, bias: T | None, axis: int = 1) -> T:
     if scale is not None:
-        x = x * scale.reshape(per_channel(x.shape, 1, scale.shape))
-    return x if bias is None else x + bias.reshape(per_channel(x.shape, 1, bias.shape))
+        x = x * scale.reshape(per_channel(x.shape, axis, scale.shape))
+    return x if bias is None else x + bias.reshape(per_channel(x.shape, axis, bias.shape))
+
+
+def by_batch_reference(x: Array, scale: Array | None, bias: Array | None, axis: int, epsilon: float) -> Array:
+    """A batch norm by the batch's own statistics. As in Paddle, one value for each channel is left as it is."""
+    if x.size == x.shape[axis]:
+        return x
+    y = np.moveaxis(_standardized(np.moveaxis(x, axis, 0), 1, epsilon), 0, axis)
+    return _by_channel(y, scale, bias, axis).astype(x.dtype)
+
+
+def by_batch(net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, axis: int, epsilon: float) -> Tensor:
+    others = [index for index in range(x.ndim) if index != axis]
+    several, x = any(x.min_shape[index] > 1 for index in others), x.to(np.float32)
+    y = _by_channel(_standardize(net, x, others, epsilon), scale, bias, axis)
+    return y if several else net.where(net.equal(math.prod(x.size(index) for index in others), 1), x, y)
 
 
 def _example(draw: Draw, shape: Sequence[int], count: int) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Norms whose scale and shift do not depend on the data."""
+"""Norms whose scale and shift are stored with the model."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from trtx import Array, Draw, Net, Op, Tensor, converter
 from trtx.ext import Editor, rewrite
 from trtx_norm.channels import channel_axis, per_channel
+from trtx_norm.measured import by_batch, by_batch_reference
 
 
 def _scale_and_shift(scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> tuple[Any, Any]:
@@ -19,6 +20,11 @@ def _scale_and_shift(scale: Any, bias: Any, mean: Any, variance: Any, epsilon: f
 def _affine(x: Any, scale: Any, shift: Any, axis: int) -> Any:
     scale, shift = (values.reshape(per_channel(x.shape, axis, values.shape)) for values in (scale, shift))
     return x * scale + shift
+
+
+def _measures(*, trainable_statistics: bool, use_global_stats: bool, **others: object) -> bool:
+    """Whether a batch norm takes the batch's own statistics. Paddle's predictor sets a classic op's `is_test`."""
+    return trainable_statistics and not use_global_stats
 
 
 def batch_norm_reference(
@@ -36,9 +42,11 @@ def batch_norm_reference(
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
 ) -> Array:
-    """Always with the stored statistics: inference graphs often keep the flags that they were trained with."""
+    axis = channel_axis(x.ndim, data_layout)
+    if _measures(trainable_statistics=trainable_statistics, use_global_stats=use_global_stats):
+        return by_batch_reference(x, scale, bias, axis, epsilon)
     factor, shift = _scale_and_shift(scale, bias, mean, variance.astype(np.float64), epsilon)
-    y: Array = _affine(x, factor, shift, channel_axis(x.ndim, data_layout))
+    y: Array = _affine(x, factor, shift, axis)
     return y.astype(x.dtype)
 
 
@@ -53,9 +61,14 @@ def batch_norm(
     *,
     epsilon: float,
     data_layout: str,
+    use_global_stats: bool,
+    trainable_statistics: bool,
 ) -> Tensor:
+    axis = channel_axis(x.ndim, data_layout)
+    if _measures(trainable_statistics=trainable_statistics, use_global_stats=use_global_stats):
+        return by_batch(net, x, scale, bias, axis, epsilon)
     factor, shift = _scale_and_shift(scale, bias, mean, variance.to(np.float32), epsilon)
-    y: Tensor = _affine(x.to(np.float32), factor, shift, channel_axis(x.ndim, data_layout))
+    y: Tensor = _affine(x.to(np.float32), factor, shift, axis)
     return y
 
 
@@ -63,17 +76,21 @@ def _affine_example(draw: Draw, min_rank: int, max_rank: int) -> tuple[dict[str,
     layout, channels, shape = draw.choice("NCHW", "NHWC"), draw.integer(1, 5), draw.shape(min_rank - 1, max_rank - 1)
     shape.insert(channel_axis(len(shape) + 1, layout), channels)
     vectors = {name: draw.weight([channels], low=-1, high=1) for name in ("scale", "bias")}
-    return {"x": draw.tensor(shape, low=-4, high=4), "data_layout": layout, **vectors}, channels
+    # Coarse steps keep a batch's variance either zero or far above rounding errors.
+    return {"x": draw.tensor(shape, low=-4, high=4, step=0.25), "data_layout": layout, **vectors}, channels
 
 
 def _batch_norm_example(draw: Draw) -> dict[str, object]:
     arguments, channels = _affine_example(draw, 2, 5)
+    trainable = draw.boolean()
     return {
         **arguments,
         "mean": draw.weight([channels], low=-1, high=1),
         "variance": draw.weight([channels], low=0.1, high=9),
-        "epsilon": draw.choice(1e-5, 1e-3),
+        "epsilon": 1e-3 if trainable else draw.choice(1e-5, 1e-3),
         "is_test": True,
+        "trainable_statistics": trainable,
+        "use_global_stats": draw.boolean(),
     }
 
 
@@ -121,7 +138,7 @@ def spell_as_arithmetic(editor: Editor, op: Op) -> None:
         return
     if op.type == "affine_channel":
         result, any_layout, scale, shift = op.outputs["Out"], "NHWC", exact["Scale"], exact["Bias"]
-    elif _follows_product(editor, x):
+    elif _follows_product(editor, x) and not _measures(**attrs):
         result, any_layout = op.outputs["Y"], "NCHW"
         statistics = exact["Mean"], exact["Variance"], attrs["epsilon"]
         scale, shift = _scale_and_shift(exact.get("Scale"), exact.get("Bias"), *statistics)
