@@ -13,10 +13,10 @@ from trtx_scan import scan
 Unary, Reduce = trt.UnaryOperation, trt.ReduceOperation
 
 
-def scanned(reference, convert, examples=30):
+def scanned(reference, convert, examples=30, **options):
     toy = converter("toy", reference=reference)(convert)
     registry = Registry({"toys": SimpleNamespace(trtx_converters=hookimpl(lambda: [toy]))})
-    return scan("toy", examples=examples, device="simulator", registry=registry, shrink_seconds=0)
+    return scan("toy", examples=examples, device="simulator", registry=registry, shrink_seconds=0, **options)
 
 
 def steps(x: Array, *, scale: float = 0.7) -> Array:
@@ -70,6 +70,45 @@ def test_a_right_converter_passes(kind):
 @pytest.mark.parametrize("kind", WRONG)
 def test_a_wrong_converter_fails(kind):
     assert scanned(*WRONG[kind], examples=100).status == "failed"
+
+
+def softplus(x):
+    return np.logaddexp(0, x)
+
+
+def in_float64(formula):
+    return lambda x: formula(x.astype(np.float64))
+
+
+def hypot(net, x):
+    return net.unary(x * x + 1, Unary.SQRT)
+
+
+WRONG_WHEN_LARGE = {
+    "below -20": (lambda x: x * 0.5, lambda net, x: net.maximum(x, -20) * 0.5),
+    "small beside large": (lambda x: np.maximum(x, -1), lambda net, x: net.where(x < -20, -1.25, net.maximum(x, -1))),
+    "above 2000": (lambda x: -x, lambda net, x: -net.minimum(x, 2000)),
+    "overflows": (softplus, lambda net, x: net.unary(net.unary(x, Unary.EXP) + 1, Unary.LOG)),
+}
+RIGHT_WHEN_LARGE = {
+    "square overflows": (lambda x: x / np.sqrt(x * x + 1), lambda net, x: x / hypot(net, x)),
+    "steps cancel": (lambda x: np.sqrt(x * x + 1) - x, lambda net, x: hypot(net, x) - x),
+    "inputs cancel": (lambda x, y: x * 0.7 - y * 0.3, lambda net, x, y: x * 0.7 - y * 0.3),
+    "periodic": (in_float64(lambda x: np.sin(x * 0.7)), lambda net, x: net.unary(x * 0.7, Unary.SIN)),
+    "grows": (in_float64(lambda x: np.exp(x * 0.3)), lambda net, x: net.unary(x * 0.3, Unary.EXP)),
+}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+@pytest.mark.parametrize("kind", WRONG_WHEN_LARGE)
+def test_a_fault_at_large_values_is_found(kind, precision):
+    assert scanned(*WRONG_WHEN_LARGE[kind], examples=100, precisions=[precision]).status == "failed"
+
+
+@pytest.mark.parametrize("kind", RIGHT_WHEN_LARGE)
+def test_large_values_raise_no_false_alarm(kind):
+    report = scanned(*RIGHT_WHEN_LARGE[kind], examples=60, precisions=["fp16", "fp32", "bf16"])
+    assert report.status == "passed", f"{report.message}\n{report.toml}"
 
 
 def needs_a_list(x: Array, *, paddings: list[int]) -> Array:

@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from trtx import Converter
 from trtx_scan._draw import Drawer
+from trtx_scan._values import float_limits
 
 AXES = ("axis", "dim")
+_MAGNITUDES = (2**6, 2**10, 2**14, 2**18, 2**22, 2**30)
 _REQUIRED = inspect.Parameter.empty
 _BY_TYPE: dict[str, Sequence[object]] = {"float": (1.0, 0.5, 2.0), "bool": (False, True), "int": (1, 2, 3)}
 
@@ -26,8 +28,7 @@ def obstacle(converter: Converter) -> str:
 def from_signature(converter: Converter, draw: Drawer) -> dict[str, object]:
     """Float tensors of one shape in the required slots, and attributes near their defaults."""
     shape = draw.shape()
-    reach = 20 if draw.precision == "fp32" else 4  # beyond, the steps of a right formula may overflow or cancel
-    low, high = draw.choice((-reach, reach), (-reach, reach), (0.125, reach), (-0.875, 0.875))
+    low, high = _bounds(draw)
     arguments: dict[str, object] = {}
     for slot in converter.schema.slots:
         if not slot.optional:
@@ -39,6 +40,20 @@ def from_signature(converter: Converter, draw: Drawer) -> dict[str, object]:
         is_axis = name in AXES and type(options[0]) is int and shape
         arguments[name] = draw.axis(len(shape)) if is_axis else draw.choice(*options)
     return arguments
+
+
+def ordinary_reach(precision: str) -> int:
+    """Beyond this, the steps of a right formula may overflow or cancel."""
+    return 20 if precision == "fp32" else 4
+
+
+def _bounds(draw: Drawer) -> tuple[float, float]:
+    if not draw.boolean():
+        reach = ordinary_reach(draw.precision)
+        return draw.choice((-reach, reach), (-reach, reach), (0.125, reach), (-0.875, 0.875))
+    largest = draw.choice(*(size for size in _MAGNITUDES if size < float(float_limits(draw.precision).max)))
+    # Mostly of one sign, since large results on one side widen the tolerance for small ones on the other.
+    return draw.choice((-largest, -largest / 16), (largest / 16, largest), (-largest, largest))
 
 
 def _options(converter: Converter, name: str) -> Sequence[Any]:

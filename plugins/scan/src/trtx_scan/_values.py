@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -17,6 +19,10 @@ FLOAT_TYPES: dict[str, DTypeLike] = {"fp32": np.float32, "tf32": np.float16, "fp
 
 _EDGES = (0, 0, 0, 1, 1, 0.5, 2, 3, 6, 20, 100, 1e-3)
 _CLEARANCE = 0.02
+
+
+def float_limits(precision: str) -> Any:
+    return ml_dtypes.finfo(FLOAT_TYPES[precision])  # type: ignore[no-untyped-call]
 
 
 class Discard(Exception):
