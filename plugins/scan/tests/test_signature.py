@@ -105,6 +105,7 @@ def test_a_fault_at_large_values_is_found(kind, precision):
     assert scanned(*WRONG_WHEN_LARGE[kind], examples=100, precisions=[precision]).status == "failed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", RIGHT_WHEN_LARGE)
 def test_large_values_raise_no_false_alarm(kind):
     report = scanned(*RIGHT_WHEN_LARGE[kind], examples=60, precisions=["fp16", "fp32", "bf16"])

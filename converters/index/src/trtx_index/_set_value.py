@@ -6,18 +6,29 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter
-from trtx_index._arguments import integers
+from trtx_index._arguments import from_front, integers
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SET_VALUE, Span, Window, example_window
 
 _VAR_TYPES = {"float32": 5, "int32": 2, "int64": 3, "bool": 0}
 _VALUE_LISTS = ("values", "bool_values", "int32_values", "int64_values", "fp16_values", "fp32_values", "fp64_values")
+_MINUS_ONE = "Paddle 2 cannot write from an index of -1 to one of 0"
 
 
 def _window(rank: int, tensor_lists: Sequence[Any], attrs: dict[str, Any]) -> Window:
+    """It drops no axis, since to Paddle a write at an index out of range is no error, but one to an empty slice."""
     names = ("starts", "ends", "steps")
     starts, ends, steps = (integers(attrs[name], None, parts) for name, parts in zip(names, tensor_lists, strict=True))
     backwards = AS_IN_PYTHON if attrs["python_bounds"] else PADDLE_2_SET_VALUE
-    return Window.of(rank, attrs["axes"], starts, ends, steps, attrs["decrease_axes"], backwards)
+    return Window.of(rank, attrs["axes"], starts, ends, steps, (), backwards)
+
+
+def _dropped(rank: int, attrs: dict[str, Any]) -> set[int]:
+    return {from_front(axis, rank) for axis in attrs["decrease_axes"]}
+
+
+def _refusable_bounds(window: Window, rank: int, attrs: dict[str, Any]) -> list[tuple[Any, Any, Any]]:
+    """`x[i]` is written as i to i + 1. For an i of -1, Paddle 2 refuses that, and Paddle 3 writes nothing."""
+    return [] if attrs["from_end"] else [window.bounds[axis] for axis in _dropped(rank, attrs) & window.bounds.keys()]
 
 
 def _listed_value(attrs: dict[str, Any]) -> Array:
@@ -27,11 +38,12 @@ def _listed_value(attrs: dict[str, Any]) -> Array:
     return value.reshape(attrs["shape"])
 
 
-def _aligned(sizes: Sequence[Any], rank: int, window: Window, none_axes: Sequence[int]) -> list[Any]:
+def _aligned(sizes: Sequence[Any], rank: int, attrs: dict[str, Any]) -> list[Any]:
     """The value's size for each axis of the input. It is broadcast to the slice as written, `None`s and all."""
     written: list[int | None] = []
+    none_axes, dropped = attrs["none_axes"], _dropped(rank, attrs)
     for axis in range(rank):
-        written += [None] * list(none_axes).count(axis) + [axis] * (axis not in window.dropped)
+        written += [None] * list(none_axes).count(axis) + [axis] * (axis not in dropped)
     written += [None] * sum(axis >= rank for axis in none_axes)
     by_axis = dict(zip(reversed(written), reversed(sizes), strict=False))
     return [by_axis.get(axis, 1) for axis in range(rank)]
@@ -54,6 +66,7 @@ def set_value_reference(
     shape: Sequence[int] = (),
     values: Sequence[float] = (),
     python_bounds: bool = False,
+    from_end: bool = True,
     # Before Paddle 2.5, each type had a list of its own.
     bool_values: Sequence[int] = (),
     int32_values: Sequence[int] = (),
@@ -65,9 +78,11 @@ def set_value_reference(
     """`python_bounds` marks an op of Paddle 3, which reads the bounds of a negative step as Python does."""
     attrs = locals()
     window = _window(input.ndim, (starts_tensor_list, ends_tensor_list, steps_tensor_list), attrs)
+    if any(bounds[:2] == (-1, 0) for bounds in _refusable_bounds(window, input.ndim, attrs)):
+        raise ValueError(_MINUS_ONE)
     value = _listed_value(attrs) if value_tensor is None else value_tensor
     result = input.copy()
-    result[window.slices(input.shape)] = value.reshape(_aligned(value.shape, input.ndim, window, none_axes))
+    result[window.slices(input.shape)] = value.reshape(_aligned(value.shape, input.ndim, attrs))
     return result
 
 
@@ -100,8 +115,10 @@ def set_value(
 ) -> Tensor:
     """A select between the input and the value spread out to its size, which TensorRT fuses with its neighbours."""
     window = _window(x.ndim, tensor_lists, attrs)
+    for start, end, _ in _refusable_bounds(window, x.ndim, attrs):
+        net.check(~(net.equal(start, -1) & net.equal(end, 0)), _MINUS_ONE)
     value = net.constant(_listed_value(attrs), x.dtype) if given is None else given.to(x.dtype)
-    value = value.reshape(_aligned(value.sizes, x.ndim, window, attrs["none_axes"]))
+    value = value.reshape(_aligned(value.sizes, x.ndim, attrs))
     spans = [window.span(x, axis) for axis in range(x.ndim)]
     if any(span.length == 0 for span in spans):
         return x
