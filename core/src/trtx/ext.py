@@ -11,6 +11,8 @@ from trtx._ir.reference import blaming, evaluate
 from trtx._ir.types import BFLOAT16, is_float, show_shape
 from trtx._lazy import lazy_exports
 from trtx._limits import check_limit
+from trtx._memory import needing_memory
+from trtx._model.api import open_built
 from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
 from trtx._plugins.markers import hookspec
@@ -98,6 +100,8 @@ __all__ = [
     "logged_errors",
     "logger",
     "make_cases",
+    "needing_memory",
+    "open_built",
     "open_device",
     "parse_bytes",
     "parse_shape",

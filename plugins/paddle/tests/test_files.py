@@ -4,6 +4,7 @@ import codecs
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -194,3 +195,17 @@ def test_control_flow(classic, json_model):
 def test_loading_imports_no_paddle(affine, tmp_path):
     code = "import sys, trtx_paddle; trtx_paddle.load(sys.argv[1]); sys.exit('paddle' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, affine.save(tmp_path)], check=False).returncode == 0
+
+
+def test_weights_are_read_once_into_their_place(classic, tmp_path):
+    weight = np.ones((1024, 4096), np.float32)
+    classic({"x": [1, 1024]}, {"w": weight}).op("matmul_v2", {"X": "x", "Y": "w"}, {"Out": "y"}).fetch("y").save(
+        tmp_path
+    )
+    trtx.load(tmp_path)  # imports the plugins
+    tracemalloc.start()
+    try:
+        assert np.array_equal(trtx.load(tmp_path).weights["w"][-1], weight[-1])
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * weight.nbytes
+    finally:
+        tracemalloc.stop()

@@ -18,6 +18,7 @@ from trtx._cases.values import typed
 from trtx._errors import TrtxError
 from trtx._ir.reference import reference
 from trtx._ir.types import FLOAT64, Array, is_float, show_shape
+from trtx._memory import needing_memory
 from trtx._model import api
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
 from trtx._plugins.discovery import describe
@@ -38,7 +39,7 @@ def run_trial(trial: Trial, *, device: str = "auto", seed: int = 0, registry: Re
     attempt = _Attempt(trial, device, opened, seed, registry)
     start = time.monotonic()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), needing_memory("running the case"):
             warnings.simplefilter("ignore", FallbackWarning)  # the result counts them
             attempt.run()
     except _Verdict as verdict:

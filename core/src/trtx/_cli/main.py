@@ -16,6 +16,7 @@ from trtx._cli.listing import list_installed
 from trtx._cli.output import complain, say, warn_of_broken
 from trtx._cli.run import run
 from trtx._errors import TrtxError
+from trtx._memory import needing_memory
 from trtx._plugins.discovery import Package, Plugins, describe
 from trtx._plugins.markers import hookimpl
 
@@ -42,7 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             if not debug:
                 warnings.showwarning = lambda message, *_, **__: complain("warning", " ".join(str(message).split()))
             try:
-                _application()(words, prog_name="trtx")
+                with needing_memory("running the command"):
+                    _application()(words, prog_name="trtx")
             finally:
                 _warn_of_broken_plugins()
     except KeyboardInterrupt:

@@ -30,6 +30,8 @@ def blaming(op: Op) -> Iterator[None]:
         raise OpError(f"{op}: {error}") from error
     except ValueError as error:
         raise OpError(f"{op}: {error}") from error
+    except MemoryError as error:  # no fault of the op, so it must not make the op fall back
+        raise MemoryError(f"{op}: {error}") from error
     except Exception as error:
         raise OpError(f"{op}: {type(error).__name__}: {error}") from error
 

@@ -1,6 +1,8 @@
 """`trtx.load`, `trtx.compile` and `trtx.open`."""
 
 import os
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,15 +10,16 @@ from typing import Any
 
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
+from trtx._memory import needing_memory
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
 from trtx._model.recipe import Recipe
 from trtx._plugins.registry import Registry, installed
 from trtx._program import tf32
 from trtx._program.builder import Progress
-from trtx._program.device import open_device
+from trtx._program.device import Device, open_device
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled, one_of
-from trtx._store.built import is_built_file, read_built
+from trtx._store.built import BuiltFile, is_built_file, read_built
 from trtx._store.cache import Cache
 
 PathLike = str | os.PathLike[str]
@@ -27,8 +30,9 @@ def load(path: PathLike, *, registry: Registry | None = None) -> Graph:
     registry, path = registry or installed(), Path(path).expanduser()
     try:
         if is_built_file(path):
-            return read_built(path).graph
-        graph: Graph | None = registry.manager.call("trtx_load", path=path, registry=registry)
+            return read_built(path, plans=False).graph
+        with needing_memory(f"loading {path}"):
+            graph: Graph | None = registry.manager.call("trtx_load", path=path, registry=registry)
         exists = path.exists()
     except OSError as error:
         raise TrtxError(f"Cannot read the model {path}: {error}") from error
@@ -88,9 +92,10 @@ def compile(
         workspace=workspace,
     )
     check_disabled(settings, graph, registry.converters)
-    recipe = _recipe(graph, settings, device, cache, registry)
-    program = recipe.obtain(progress, _refuse_fallbacks if fallback == "error" else None)
-    return _model(recipe, program, progress)
+    recipe = _recipe(graph, settings, open_device(device, registry), cache, registry)
+    with needing_memory("compiling a model", graph.weights.values()):
+        program = recipe.obtain(progress, _refuse_fallbacks if fallback == "error" else None)
+        return _model(recipe, program, progress)
 
 
 def open(
@@ -105,28 +110,49 @@ def open(
 
     On another GPU or TensorRT, or with other converters, it is built again from its graph, with a `RebuildWarning`.
     """
-    built = read_built(Path(path).expanduser())
-    recipe = _recipe(built.graph, built.settings, device, cache, registry or installed())
+    registry, path = registry or installed(), Path(path).expanduser()
+    try:
+        opened = open_device(device, registry)
+    except TrtxError:
+        read_built(path, plans=False)  # what is wrong with the file is told first
+        raise
+    # A simulated device runs networks, and needs no plans.
+    return open_built(path, read_built(path, plans=not opened.simulated), opened, cache, progress, registry)
+
+
+def open_built(
+    path: Path, built: BuiltFile, device: Device, cache: bool | PathLike, progress: Progress | None, registry: Registry
+) -> Model:
+    """`trtx.open` of a file that has been read already."""
+    recipe = _recipe(built.graph, built.settings, device, cache, registry)
     changes = [
         f"its {what} was {built.environment.get(what)} and is now {now}"
         for what, now in recipe.environment.items()
         if built.environment.get(what) != now
     ]
-    if changes or built.program is None:
-        why = "; ".join(changes) or "its plans are of another version of trtx"
-        warnings.warn(f"Rebuilding {path} from its graph: {why}.", RebuildWarning, stacklevel=2)
-        return _model(recipe, recipe.obtain(progress), progress)
-    return _model(recipe, recipe.revive(built.program), progress)
+    with needing_memory(f"opening {path}", built.graph.weights.values()):
+        if changes or built.program is None:
+            del built  # its plans need not stay for the build
+            why = "; ".join(changes) or "its plans are of another version of trtx"
+            _warn(f"Rebuilding {path} from its graph: {why}.", RebuildWarning)
+            return _model(recipe, recipe.obtain(progress), progress)
+        return _model(recipe, recipe.revive(built.program), progress)
 
 
 def _model(recipe: Recipe, program: Program, progress: Progress | None) -> Model:
     if program.fallbacks:
-        warnings.warn(_describe_fallbacks(program), FallbackWarning, stacklevel=3)
+        _warn(_describe_fallbacks(program), FallbackWarning)
     return Model(recipe, program, progress)
 
 
-def _recipe(graph: Graph, settings: Settings, device: str | None, cache: bool | PathLike, registry: Registry) -> Recipe:
-    opened = open_device(device, registry)
+def _warn(message: str, category: type[Warning]) -> None:
+    """Attribute a warning to the line that called into this module."""
+    frames = traceback.walk_stack(sys._getframe())
+    level = next(level for level, (frame, _) in enumerate(frames, 1) if frame.f_globals is not globals())
+    warnings.warn(message, category, stacklevel=level)
+
+
+def _recipe(graph: Graph, settings: Settings, opened: Device, cache: bool | PathLike, registry: Registry) -> Recipe:
     tf32.claim(settings.precision, simulated=opened.simulated)
     return Recipe(graph, settings, registry, opened, Cache(None if cache is True else Path(cache)) if cache else None)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from trtx._errors import TrtxError
 from trtx._ir.types import Shape
+from trtx._memory import raise_if_out_of_memory
 from trtx._model.inputs import check_names, check_out, choose_profile, host_array, wrong_type
 from trtx._model.recipe import Recipe
 from trtx._program.builder import Progress
@@ -62,7 +63,10 @@ class Model:
             adopted = self.device.adopt(inputs[name], stream)
             if adopted is not None and adopted.dtype != type_.dtype:
                 raise wrong_type(name, adopted.dtype, type_.dtype)
-            arrays[name] = host_array(name, inputs[name], type_.dtype) if adopted is None else adopted
+            try:
+                arrays[name] = host_array(name, inputs[name], type_.dtype) if adopted is None else adopted
+            except MemoryError as error:
+                raise_if_out_of_memory(error, f"converting the input {name!r}")
         if out is not None:
             check_out(out, self.graph.outputs)
         shapes = [array.shape for array in arrays.values()]
@@ -76,6 +80,9 @@ class Model:
                     return self.executable.run(arrays, self._chosen[1], stream=stream, out=out or {})
                 except OutsideDerivedRange as outside:
                     self._widen(outside)
+                except (MemoryError, TrtxError) as error:
+                    raise_if_out_of_memory(error, "running a model", self.graph.weights.values())
+                    raise
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.trtx` file, whole or not at all. It replaces no file of another kind."""

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from trtx._compile.planner import Seen, plan
 from trtx._ir.graph import Graph
+from trtx._memory import needing_memory
 from trtx._plugins.registry import Registry
 from trtx._program.builder import Progress, build
 from trtx._program.device import Device
@@ -76,4 +77,7 @@ class Recipe:
         return KernelShelf(self.cache, self.environment)
 
     def save(self, path: str | os.PathLike[str], program: Program) -> None:
-        write_built(path, BuiltFile(self.graph, self.settings, self.environment, program))
+        with needing_memory("saving a model", self.graph.weights.values()):
+            if self.device.simulated and not all(step.plan for step in program.engines):  # opened without its plans
+                program = build(program, self.settings)
+            write_built(path, BuiltFile(self.graph, self.settings, self.environment, program))

@@ -14,7 +14,7 @@ from trtx._errors import TrtxError
 _DRAFT_NAME = 50  # characters of up to four bytes each, which leaves room in a name of 255 bytes
 
 
-def write_atomically(path: Path, parts: Iterable[bytes]) -> None:
+def write_atomically(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     """Replace a file only once its successor is wholly on the disk."""
     try:
         if path.exists() and not path.is_file():

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
@@ -12,7 +13,7 @@ from trtx._limits import PastLimit
 from trtx._program.program import Program
 from trtx._program.settings import Settings
 from trtx._store import codec
-from trtx._store.container import MAGIC, Blobs, read_container, write_container
+from trtx._store.container import MAGIC, BlobReader, Blobs, open_container, write_container
 from trtx._store.destination import FileKind, destination
 
 BUILT_FILE = FileKind("a .trtx file", re.escape(MAGIC), (".trtx",))
@@ -48,14 +49,18 @@ def write_built(name: str | os.PathLike[str], built: BuiltFile) -> None:
     write_container(path, content, blobs)
 
 
-def read_built(path: Path) -> BuiltFile:
-    """Read and verify a file. Its plans do not reach TensorRT here."""
-    content, blobs = read_container(path)
+def read_built(path: Path, *, plans: bool = True) -> BuiltFile:
+    """Read and verify a file. Its plans do not reach TensorRT here, and without `plans` they are left empty."""
+    with open_container(path) as (content, blobs):
+        return _decode(path, content, blobs, plans=plans)
+
+
+def _decode(path: Path, content: Any, blobs: BlobReader, *, plans: bool) -> BuiltFile:
     try:
         graph = codec.decode_graph(content["graph"], blobs)
         settings = codec.decode_settings(content["settings"], graph)
         readable = content["program_layout"] == PROGRAM_LAYOUT and content["program"]
-        program = codec.decode_program(content["program"], blobs) if readable else None
+        program = codec.decode_program(content["program"], blobs, plans=plans) if readable else None
         if program and (
             (program.inputs, program.outputs) != (tuple(graph.inputs), graph.outputs)
             or any(len(step.profiles) != len(settings.profiles) for step in program.engines)

@@ -15,10 +15,11 @@ import filelock
 import platformdirs
 
 from trtx._errors import TrtxError
+from trtx._memory import OutOfHostMemory
 from trtx._program.program import Program
 from trtx._program.settings import parse_bytes
 from trtx._store import codec
-from trtx._store.container import BlobReader, Blobs, read_container, write_container
+from trtx._store.container import BlobReader, Blobs, open_container, write_container
 
 T = TypeVar("T")
 _log = logging.getLogger("trtx.cache")
@@ -66,7 +67,7 @@ class Cache:
         self._put(f"{key}.program", codec.encode_program(program, blobs), blobs)
 
     def get_kernels(self, key: str) -> bytes | None:
-        return self._get(f"{key}.kernels", lambda place, blobs: bytes(blobs.take(place)))
+        return self._get(f"{key}.kernels", lambda place, blobs: blobs.take(place))
 
     def put_kernels(self, key: str, data: bytes) -> None:
         blobs = Blobs()
@@ -75,10 +76,12 @@ class Cache:
     def _get(self, name: str, decode: Callable[[Any, BlobReader], T]) -> T | None:
         path = self.folder / name
         try:
-            content, blobs = read_container(path)
-            if content["name"] != name:
-                raise ValueError("it is a copy of another")
-            value = decode(content["value"], blobs)
+            with open_container(path) as (content, blobs):
+                if content["name"] != name:
+                    raise ValueError("it is a copy of another")
+                value = decode(content["value"], blobs)
+        except OutOfHostMemory:
+            raise  # a build would take more still
         except (*codec.MALFORMED, TrtxError) as error:
             if not isinstance(error.__cause__, OSError):
                 _log.warning("Ignoring the cache entry %s: %s", name, error)

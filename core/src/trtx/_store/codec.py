@@ -1,6 +1,5 @@
 """Graphs, settings and programs as JSON, and back. Decoding checks the types, since anyone can write a checksum."""
 
-import math
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -44,14 +43,11 @@ def _dtype(name: Any) -> DType:
 
 
 def _encode_array(array: Array, blobs: Blobs) -> dict[str, Any]:
-    return {"dtype": array.dtype.name, "shape": array.shape, "at": blobs.add(array.astype(array.dtype.name).tobytes())}
+    return {"dtype": array.dtype.name, "shape": array.shape, "at": blobs.add(np.asarray(array))}
 
 
 def _decode_array(data: Any, blobs: BlobReader) -> Array:
-    dtype, shape, raw = _dtype(data["dtype"]), _shape(data["shape"]), blobs.take(data["at"])
-    if math.prod(shape) * dtype.itemsize != len(raw):
-        raise ValueError(f"a tensor of shape {shape} exceeds or falls short of its {len(raw)} bytes")
-    return np.frombuffer(raw, dtype).reshape(shape).copy()
+    return blobs.take_array(data["at"], _dtype(data["dtype"]), _shape(data["shape"]))
 
 
 def _plain(value: Any) -> Any:
@@ -126,13 +122,13 @@ def _decode_status(data: Any) -> Status:
     return Status(_typed(data["name"], str), tuple(checks))
 
 
-def _decode_step(data: Any, blobs: BlobReader) -> Step:
+def _decode_step(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
     outputs, ops = _names(data["outputs"]), _names(data["ops"])
     status = _decode_status(data["status"]) if data["status"] else None
     if "plan" in data:
         profiles = tuple({name: Range(*map(_shape, r)) for name, r in p.items()} for p in data["profiles"])
         layers = {name: _names(labels) for name, labels in data["layers"].items()}
-        plan = bytes(blobs.take(data["plan"]))
+        plan = blobs.take(data["plan"]) if plans else b""
         inputs, requirements = _names(data["inputs"]), _names(data["requirements"])
         return EngineStep(inputs, outputs, profiles, ops, layers, requirements, plan, status=status)
     op = _decode_op(data["op"])
@@ -152,11 +148,11 @@ def encode_program(program: Program, blobs: Blobs) -> dict[str, Any]:
     }
 
 
-def decode_program(data: Any, blobs: BlobReader) -> Program:
+def decode_program(data: Any, blobs: BlobReader, *, plans: bool = True) -> Program:
     program = Program(
         _names(data["inputs"]),
         _names(data["outputs"]),
-        tuple(_decode_step(step, blobs) for step in data["steps"]),
+        tuple(_decode_step(step, blobs, plans=plans) for step in data["steps"]),
         {name: _decode_array(value, blobs) for name, value in data["constants"].items()},
         {name: _dtype(dtype) for name, dtype in data["dtypes"].items()},
         data["tf32_override"],

@@ -33,7 +33,7 @@ def cache_key(graph: Graph, settings: Settings, built_with: dict[str, str]) -> s
     blobs = Blobs()
     described = [codec.encode_graph(graph, blobs), codec.encode_settings(settings), built_with]
     digest = hashlib.sha256(json.dumps(described).encode())
-    for part in blobs.parts:
+    for part in blobs:
         digest.update(part)
     return digest.hexdigest()
 

@@ -21,6 +21,8 @@ from trtx.ext import (
     host_array,
     installed,
     is_built_file,
+    open_built,
+    open_device,
     parse_shape,
     read_built,
     read_npy,
@@ -71,8 +73,9 @@ class Job:
 
     def model(self, progress: Progress | None = None, *, cache: bool = True) -> Model:
         common: dict[str, Any] = {"device": self.device, "cache": cache, "progress": progress}
-        if self.as_built and not (self.fallback == "error" and self._has_fallbacks()):
-            return trtx.open(self.path, registry=self.registry, **common)
+        if self.built and self.as_built and not (self.fallback == "error" and self._has_fallbacks()):
+            device = open_device(self.device, self.registry)
+            return open_built(self.path, self.built, device, cache, progress, self.registry)
         if self.built and progress:
             progress(f"{self.path} was built with other settings, so its graph is built again")
         with self.doubting_shapes():

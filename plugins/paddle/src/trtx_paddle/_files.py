@@ -1,12 +1,14 @@
 """Finds a model's files, and explains the files that are often mistaken for them."""
 
+import io
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from trtx import TrtxError
-from trtx.ext import check_limit
+from trtx.ext import check_limit, needing_memory
 
 EXPORT = "Export an inference model with paddle.jit.save, or with the toolkit's export_model.py, and load that."
 _CHECKPOINT = f"is a training checkpoint, not part of an inference model. {EXPORT}"
@@ -24,6 +26,7 @@ _BY_CONTENT = {
     rb"PK\x03\x04|\x1f\x8b|.{257}ustar[\0 ]": _ARCHIVE,
     rb"\s*<(!DOCTYPE|!doctype|html|\?xml)": "is a web page, which a failed download leaves. Download it again.",
 }
+_START = 4096  # bytes that tell what a file is
 _BY_SUFFIX = {
     **dict.fromkeys((".pdparams", ".pdopt", ".pdstates", ".pdema"), _CHECKPOINT),
     **dict.fromkeys((".tar", ".tgz", ".gz", ".zip"), _ARCHIVE),
@@ -89,21 +92,20 @@ def find_weights(graph_file: Path, names: Collection[str]) -> Path:
     )
 
 
-def read(source: str | os.PathLike[str] | bytes, what: str) -> tuple[bytes, str]:
-    """The content of the "graph" or the "weights", and what to call it in messages."""
-    limit = "graph_bytes" if what == "graph" else "file_bytes"
-    if isinstance(source, bytes):
-        data, label = source, f"The {what} buffer"
-        check_limit(limit, len(data), label)
-    else:
-        path, label = Path(source), str(source)
-        if not path.is_file():
-            raise TrtxError(f"The {what} file {path} is missing. Copy it from the same export.")
-        check_limit(limit, path.stat().st_size, label)
-        data = path.read_bytes()
-    if not data.startswith((b"\x0a", b"\0\0\0\0")):  # how a protobuf graph and weights begin
-        _refuse_content(data, label)
-    return data, label
+@contextmanager
+def opened(source: str | os.PathLike[str] | bytes, what: str) -> Iterator[tuple[io.BufferedIOBase, int, str]]:
+    """The "graph" or the "weights" as a stream, with its size and what to call it in messages."""
+    if not isinstance(source, bytes) and not Path(source).is_file():
+        raise TrtxError(f"The {what} file {Path(source)} is missing. Copy it from the same export.")
+    label = f"The {what} buffer" if isinstance(source, bytes) else str(source)
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+        start, size = file.read(_START), file.seek(0, os.SEEK_END)
+        check_limit("graph_bytes" if what == "graph" else "file_bytes", size, label)
+        if not start.startswith((b"\x0a", b"\0\0\0\0")):  # how a protobuf graph and weights begin
+            _refuse_content(start, label)
+        file.seek(0)
+        with needing_memory(f"reading {label}, which has {size:,} bytes"):
+            yield file, size, label
 
 
 def _graph_in(folder: Path) -> Path | None:

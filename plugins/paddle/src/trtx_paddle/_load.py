@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trtx import Array, Graph, TensorType, TrtxError
-from trtx.ext import Registry, installed
+from trtx.ext import Registry, installed, needing_memory
 from trtx_paddle import _files, _weights
 from trtx_paddle._json import read_json
 from trtx_paddle._lower import lower
@@ -35,13 +35,13 @@ def load(
     if params is not None and weights is not None:
         raise TrtxError("Give either params or weights, not both.")
     registry = registry or installed()
-    with _reading():
+    with _reading(), needing_memory("loading a Paddle model"):
         program, graph_file = _read_program(model, registry)
         if weights is not None:
             values = _weights.take_given(program, weights)
         else:
             values = _read_weights(program, graph_file, params)
-    return lower(program, values, registry)
+        return lower(program, values, registry)
 
 
 def weight_types(model: Source) -> dict[str, TensorType]:
@@ -60,7 +60,8 @@ def _reading() -> Iterator[None]:
 
 def _read_program(model: Source, registry: Registry) -> tuple[Program, Path | None]:
     graph_file = None if isinstance(model, bytes) else _files.require_graph(Path(model).expanduser())
-    data, label = _files.read(graph_file or model, "graph")
+    with _files.opened(graph_file or model, "graph") as (file, size, label):
+        data = file.read(size)
     if _files.is_json(data) or (graph_file and graph_file.suffix.lower() == ".json"):
         return read_json(data, label, registry), graph_file
     return read_protobuf(data, label), graph_file
@@ -79,4 +80,5 @@ def _read_weights(program: Program, graph_file: Path | None, params: Source | No
             return _weights.read_separate(program, params)
         if not program.weights and not params.exists():  # scripts name the file whether or not Paddle wrote one
             return {}
-    return _weights.read_combined(program, *_files.read(params, "weights"))
+    with _files.opened(params, "weights") as stream:
+        return _weights.read_combined(program, *stream)

@@ -1,5 +1,6 @@
 """Reads weights, and holds them to what the graph declares."""
 
+import io
 import math
 import struct
 from collections.abc import Mapping
@@ -20,12 +21,8 @@ _MAX_LOD_LEVELS = 64
 class _Records:
     """Tensors one after another, with no names."""
 
-    def __init__(self, data: bytes, label: str) -> None:
-        self.data, self.label, self.offset = memoryview(data), label, 0
-
-    @property
-    def left(self) -> int:
-        return len(self.data) - self.offset
+    def __init__(self, file: io.BufferedIOBase, size: int, label: str) -> None:
+        self._file, self.left, self.label = file, size, label
 
     def read(self, name: str) -> Array:
         try:
@@ -41,30 +38,42 @@ class _Records:
         if version or levels > _MAX_LOD_LEVELS:
             raise ValueError("no tensor begins there")
         for _ in range(levels):
-            self._take(int.from_bytes(self._take(8, name), "little"), name)
+            self._file.seek(self._claim(int.from_bytes(self._take(8, name), "little"), name), io.SEEK_CUR)
         version, length = struct.unpack("<II", self._take(8, name))
-        desc = parse("TensorDesc", bytes(self._take(length, name)))
+        desc = parse("TensorDesc", self._take(length, name))
         if version or not length or desc.data_type not in DTYPES:
             raise ValueError("its type is unknown")
         if len(desc.dims) > MAX_RANK or min(desc.dims, default=0) < 0:
             raise ValueError("its shape is invalid")
         dtype = DTYPES[desc.data_type]
-        data = self._take(math.prod(desc.dims) * dtype.itemsize, name)
-        check_limit("tensor_bytes", len(data), f"The weight {name!r}")
-        return np.frombuffer(data, dtype).reshape(tuple(desc.dims)).copy()  # the copy is aligned
+        size = self._claim(math.prod(desc.dims) * dtype.itemsize, name)
+        check_limit("tensor_bytes", size, f"The weight {name!r}")
+        value = np.empty(tuple(desc.dims), dtype)
+        _check_read(self._file.readinto(value.reshape(-1).view(np.uint8).data), size)
+        return value
 
-    def _take(self, size: int, name: str) -> memoryview:
+    def _take(self, size: int, name: str) -> bytes:
+        data = self._file.read(self._claim(size, name))
+        _check_read(len(data), size)
+        return data
+
+    def _claim(self, size: int, name: str) -> int:
         if size > self.left:
             raise TrtxError(
                 f"{self.label} is truncated: the size of the weight {name!r} exceeds the file "
                 f"({size:,} bytes needed, {self.left:,} left). Copy or download it again."
             )
-        self.offset += size
-        return self.data[self.offset - size : self.offset]
+        self.left -= size
+        return size
 
 
-def read_combined(program: Program, data: bytes, label: str) -> dict[str, Array]:
-    records, used = _Records(data, label), program.read_names()
+def _check_read(read: int, wanted: int) -> None:
+    if read != wanted:
+        raise ValueError("the file was cut short while it was being read")
+
+
+def read_combined(program: Program, file: io.BufferedIOBase, size: int, label: str) -> dict[str, Array]:
+    records, used = _Records(file, size, label), program.read_names()
     values: dict[str, Array] = {}
     for name in sorted(program.weights):
         if not records.left:
@@ -88,8 +97,9 @@ def read_separate(program: Program, folder: Path) -> dict[str, Array]:
     for name in sorted(program.weights.keys() & program.read_names()):
         if "\0" in name or not (root / name).resolve().is_relative_to(root):
             raise TrtxError(f"The name of the weight {name!r} leads outside the model's folder, so it is not read.")
-        records = _Records(*_files.read(folder / name, "weights"))
-        values[name] = records.read(name)
+        with _files.opened(folder / name, "weights") as stream:
+            records = _Records(*stream)
+            values[name] = records.read(name)
         _check(name, values[name], program.weights[name], records.label, _SAME_EXPORT)
         if records.left:
             raise TrtxError(f"{records.label} holds more than the weight {name!r}. {_SAME_EXPORT}")

@@ -8,7 +8,7 @@ import numpy as np
 from trtx import Array, TrtxError, trt
 from trtx_simulator._layers import RULES
 from trtx_simulator._layers.rule import inputs_of
-from trtx_simulator._types import held_type, rounded
+from trtx_simulator._types import held_type, rounded, widened
 
 Key: TypeAlias = Any
 """An `ITensor`. The bindings give the same object for a tensor for as long as that object lives."""
@@ -54,9 +54,10 @@ class Node:
             raise self.fault("the simulator does not evaluate such a layer here. Run it on a GPU.")
 
     def run(self, values: Values) -> None:
-        arguments = [None if tensor is None else values[tensor] for tensor in self.inputs]
+        rule = RULES[self.kind]
+        taken = np.asarray if rule.narrow else widened
         try:
-            results = RULES[self.kind].evaluate(self.layer, *arguments)
+            results = rule.evaluate(self.layer, *(None if key is None else taken(values[key]) for key in self.inputs))
         except (ValueError, IndexError, ZeroDivisionError, MemoryError) as error:
             raise self.fault(str(error).strip()) from error
         if self.kind == "ASSERTION":
@@ -73,7 +74,7 @@ class Node:
                 raise self.fault(
                     f"TensorRT infers {dtype}{list(shape)}, but the simulator computes {value.dtype}{list(value.shape)}"
                 )
-            values[tensor] = rounded(value, dtype)
+            values[tensor] = value if value.dtype == np.float16 and dtype == "HALF" else rounded(value, dtype)
 
 
 def _family(dtype: np.dtype[Any]) -> str:

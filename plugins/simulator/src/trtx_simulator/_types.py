@@ -22,6 +22,8 @@ _TYPES = {
     "INT64": ("int64", "int64"),
     "BOOL": ("bool", "bool"),
 }
+LARGE = 1 << 22
+"""Half-precision weights of more elements than this stay narrow for as long as they can, to save memory."""
 
 
 def exact_type(name: str) -> np.dtype[Any]:
@@ -36,15 +38,19 @@ def rounded(value: Array, name: str) -> Array:
     return value.astype(exact_type(name), copy=False).astype(held_type(name), copy=False)
 
 
+def widened(value: Array) -> Array:
+    return value.astype(np.float32) if value.dtype == np.float16 else value
+
+
 def limits(name: str) -> tuple[float, float]:
     info = (ml_dtypes.finfo if held_type(name).kind == "f" else ml_dtypes.iinfo)(exact_type(name))
     return float(info.min), float(info.max)
 
 
-def read_weights(weights: Any) -> Array:
+def read_weights(weights: Any, *, narrow: bool = False) -> Array:
     """A layer's weights, flat. The bindings give an array only for the types that NumPy has itself."""
     if not isinstance(weights, np.ndarray):
         if weights.size:
             raise ValueError(f"{weights.dtype.name} weights cannot be read back; cast a float32 or int8 constant")
         return np.empty(0, np.float32)
-    return weights.astype(np.float32) if weights.dtype == np.float16 else weights
+    return weights if narrow and weights.size > LARGE else widened(weights)

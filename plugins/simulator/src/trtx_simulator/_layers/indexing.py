@@ -8,7 +8,7 @@ from trtx import Array
 from trtx_simulator._layers.rule import along, axes_of, rule
 
 
-@rule("GATHER", "IGatherLayer")
+@rule("GATHER", "IGatherLayer", narrow=True)
 def gather(layer: Any, x: Array, indices: Array) -> Any:
     mode, shared = layer.mode.name, layer.num_elementwise_dims
     if mode == "ELEMENT":

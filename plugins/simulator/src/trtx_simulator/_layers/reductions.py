@@ -8,6 +8,7 @@ import numpy as np
 from trtx import Array
 from trtx_simulator._layers.pointwise import divide
 from trtx_simulator._layers.rule import axes_of, rule
+from trtx_simulator._types import LARGE, widened
 
 
 @rule("REDUCE", "IReduceLayer")
@@ -72,15 +73,24 @@ def local_response_normalization(layer: Any, x: Array) -> Any:
     return x / (layer.k + layer.alpha / size * total) ** layer.beta
 
 
-@rule("MATRIX_MULTIPLY", "IMatrixMultiplyLayer")
+@rule("MATRIX_MULTIPLY", "IMatrixMultiplyLayer", narrow=True)
 def matrix_multiply(layer: Any, a: Array, b: Array) -> Any:
     first, second = layer.op0.name, layer.op1.name
     a = a[..., None, :] if first == "VECTOR" else a.swapaxes(-1, -2) if first == "TRANSPOSE" else a
     b = b[..., None] if second == "VECTOR" else b.swapaxes(-1, -2) if second == "TRANSPOSE" else b
     if a.shape[-1] != b.shape[-2]:
         raise ValueError(f"matrices of the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
-    product = np.ascontiguousarray(a) @ np.ascontiguousarray(b)
+    product = _product(np.ascontiguousarray(widened(a)), b)
     return product.squeeze(tuple(axis for axis, how in ((-2, first), (-1, second)) if how == "VECTOR"))
+
+
+def _product(a: Array, b: Array) -> Any:
+    """A large `b` that needs a copy is copied a few columns at a time."""
+    if b.size <= LARGE or (b.flags.c_contiguous and b.dtype == a.dtype):
+        return a @ np.ascontiguousarray(b, a.dtype)
+    step = max(LARGE * b.shape[-1] // b.size, 1)
+    parts = [a @ np.ascontiguousarray(b[..., first : first + step], a.dtype) for first in range(0, b.shape[-1], step)]
+    return np.concatenate(parts, -1)
 
 
 @rule("EINSUM", "IEinsumLayer")

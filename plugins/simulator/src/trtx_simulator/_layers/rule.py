@@ -15,6 +15,8 @@ class Rule:
     class_name: str
     evaluate: Callable[..., Any]
     inputs: Callable[[Any], list[Any]]
+    narrow: bool
+    """Whether it takes large weights as float16. Otherwise every float comes as float32."""
 
 
 def inputs_of(layer: Any) -> list[Any]:
@@ -23,10 +25,10 @@ def inputs_of(layer: Any) -> list[Any]:
 
 
 def rule(
-    kind: str, class_name: str, inputs: Callable[[Any], list[Any]] = inputs_of
+    kind: str, class_name: str, inputs: Callable[[Any], list[Any]] = inputs_of, *, narrow: bool = False
 ) -> Callable[[Callable[..., Any]], Rule]:
     """`kind` names a `LayerType`, and `class_name` the class that has such a layer's properties."""
-    return lambda evaluate: Rule(kind, class_name, evaluate, inputs)
+    return lambda evaluate: Rule(kind, class_name, evaluate, inputs, narrow)
 
 
 def axes_of(mask: int) -> tuple[int, ...]:

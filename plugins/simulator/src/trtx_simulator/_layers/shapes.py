@@ -11,10 +11,10 @@ from trtx_simulator._types import held_type, read_weights
 
 @rule("CONSTANT", "IConstantLayer")
 def constant(layer: Any) -> Array:
-    return read_weights(layer.weights).reshape(tuple(layer.shape))
+    return read_weights(layer.weights, narrow=True).reshape(tuple(layer.shape))
 
 
-@rule("SHAPE", "IShapeLayer")
+@rule("SHAPE", "IShapeLayer", narrow=True)
 def shape(layer: Any, x: Array) -> Array:
     return np.array(x.shape, np.int64)
 
@@ -34,7 +34,7 @@ def fill(layer: Any, size: Array | None = None, alpha: Array | None = None, beta
     return first + sum(step * index for step, index in zip(steps, np.indices(sizes, sparse=True), strict=True))
 
 
-@rule("SHUFFLE", "IShuffleLayer")
+@rule("SHUFFLE", "IShuffleLayer", narrow=True)
 def shuffle(layer: Any, x: Array, size: Array | None = None) -> Array:
     x = _transposed(x, layer.first_transpose)
     if size is not None or is_set(layer.reshape_dims):
