@@ -22,8 +22,8 @@ from trtx import Array, Graph, Op, TensorType
 from trtx.ext import DeviceKind, Registry, open_device
 
 
-def weight(*shape: int) -> Array:
-    values = np.random.default_rng(shape).random(shape, np.float32)
+def weight(*shape: int, seed: int = 0) -> Array:
+    values = np.random.default_rng(seed).random(shape, np.float32)
     values -= 0.5
     values /= math.sqrt(max(shape))
     return values
@@ -31,8 +31,12 @@ def weight(*shape: int) -> Array:
 
 def products(elements: int, count: int) -> Graph:
     width = math.isqrt(elements // count) // 8 * 8
-    ops = [Op("matmul_v2", {"X": f"t{n}", "Y": f"w{n}"}, {"Out": f"t{n + 1}"}) for n in range(count)]
-    weights = {f"w{n}": np.roll(weight(width, width), n) if n else weight(width, width) for n in range(count)}
+    ops, weights = [], {"bias": weight(width)}
+    for n in range(count):
+        weights[f"w{n}"] = weight(width, width, seed=n)
+        ops.append(Op("matmul_v2", {"X": f"t{n}", "Y": f"w{n}"}, {"Out": f"p{n}"}))
+        ops.append(Op("elementwise_add", {"X": f"p{n}", "Y": "bias"}, {"Out": f"s{n}"}))
+        ops.append(Op("relu", {"X": f"s{n}"}, {"Out": f"t{n + 1}"}))
     return Graph({"t0": TensorType(np.float32, (1, width))}, ops, [f"t{count}"], weights)
 
 
@@ -42,11 +46,12 @@ def embedding(elements: int) -> Graph:
 
 
 def convolutions(elements: int, count: int = 10) -> Graph:
-    width, ops, weights = math.isqrt(elements // count // 9) // 8 * 8, [], {}
+    width, ops = math.isqrt(elements // count // 9) // 8 * 8, []
+    weights: dict[str, Array] = {}
     for n in range(count):
         statistics = {slot: f"{slot}{n}" for slot in ("Scale", "Bias", "Mean", "Variance")}
         weights |= {name: weight(width) + 1 for name in statistics.values()}
-        weights[f"w{n}"] = np.roll(weight(width, width, 3, 3), n)
+        weights[f"w{n}"] = weight(width, width, 3, 3, seed=n)
         ops.append(Op("conv2d", {"Input": f"t{n}", "Filter": f"w{n}"}, {"Output": f"c{n}"}, {"paddings": [1, 1]}))
         ops.append(Op("batch_norm", {"X": f"c{n}", **statistics}, {"Y": f"t{n + 1}"}, {"is_test": True}))
     return Graph({"t0": TensorType(np.float32, (1, width, 7, 7))}, ops, [f"t{count}"], weights)
