@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,28 +10,39 @@ from typing import Any
 import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver
-from peer import Peer, build_plan, nms_on_host
+from isolation import Figures
+from loops import Loop, fastest_loop
+from peer import Peer, use_gpu
+from recipes import peer_stem
 from seeded import sample_inputs
 from timers import checked_error, interleaved, wall
-from workloads import Workload, built
+from workloads import Workload, built, read_arrays, write_arrays
 
 import trtx
 from trtx import Array, Graph, Op
-from trtx.ext import installed, open_device
 
 _COPIES = 4
+Inputs = dict[str, Array]
 
 
-def inputs_for(workload: Workload, graph: Graph, work: Path) -> dict[str, Array]:
+def inputs_for(workload: Workload, graph: Graph, work: Path) -> Inputs:
     """A trained model gets its own sample, repeated to fill the shape: noise would leave it nothing to find."""
     if not (sample := workload.folder(work) / "inputs.npz").exists():
         return sample_inputs(graph, workload.shape, seed=1)
-    return {name: tiled(array, workload.shape) for name, array in np.load(sample).items()}
+    return {name: tiled(array, workload.shape) for name, array in read_arrays(sample).items()}
 
 
 def tiled(array: Array, shape: tuple[int, ...]) -> Array:
     repeats = [-(-wanted // size) for wanted, size in zip(shape, array.shape, strict=True)]
     return np.ascontiguousarray(np.tile(array, repeats)[tuple(map(slice, shape))], np.float32)
+
+
+def inputs_file(work: Path, name: str) -> Path:
+    return built(work, f"{name}.inputs.npz")
+
+
+def reference_file(work: Path, name: str) -> Path:
+    return built(work, f"{name}.reference.npz")
 
 
 def _device_bytes() -> int:
@@ -43,12 +54,12 @@ def _device_bytes() -> int:
     return int(total - free) - int(reserved) + int(used)
 
 
-def _opened(open_: Callable[[], Any], inputs: dict[str, Array]) -> tuple[list[Any], float]:
+def _opened(open_: Callable[[], Callable[[Inputs], object]], inputs: Inputs) -> tuple[list[Any], float]:
     """Several copies of a model that have run, and the MiB of each. CUDA takes 2 MiB at a time, too coarse for one."""
     before = _device_bytes()
     copies = [open_() for _ in range(_COPIES)]
-    for copy in copies * 3:
-        copy.run(inputs)
+    for run in copies * 3:
+        run(inputs)
     return copies, round((_device_bytes() - before) / _COPIES / 2**20, 1)
 
 
@@ -63,71 +74,70 @@ def _compared(workload: Workload, graph: Graph) -> Graph:
     return graph.with_outputs([*_nms(graph).inputs["BBoxes"], *_nms(graph).inputs["Scores"]])
 
 
-def cold_start(workload: Workload, work: Path) -> dict[str, Any]:
+def cold_start(workload: Workload, work: Path) -> Figures:
     """From the model's files to the first result, with an empty cache."""
     inputs = inputs_for(workload, trtx.load(workload.folder(work)), work)
     start = time.perf_counter()
     model = trtx.compile(workload.folder(work), precision="fp16", shapes={n: x.shape for n, x in inputs.items()})
     model.run(inputs)
     seconds = time.perf_counter() - start
-    model.save(f"{built(work, workload.name)}.trtx")
+    model.save(built(work, f"{workload.name}.trtx"))
     model.close()
-    np.savez(f"{built(work, workload.name)}.inputs.npz", **inputs)  # type: ignore[arg-type]
+    write_arrays(inputs_file(work, workload.name), inputs)
     return {"cold_s": round(seconds, 2)}
 
 
-def build_and_check(workload: Workload, work: Path) -> dict[str, Any]:
-    """Build the peer, and hold both sides to the references."""
-    stem, whole = built(work, workload.name), trtx.load(workload.folder(work))
-    graph, inputs = _compared(workload, whole), inputs_for(workload, whole, work)
-    shapes = {name: x.shape for name, x in inputs.items()}
-    ours = trtx.compile(graph, precision="fp16", shapes=shapes).run(inputs)
-    with open_device("cuda").activate():
-        peer = Peer(build_plan(workload.onnx(work)))
-        theirs = peer.run(inputs)
-        peer.save(stem)
-        del peer
+def check_ours(workload: Workload, work: Path) -> Figures:
+    """Saves the reference's outputs, and holds trtx to them."""
+    graph, inputs = _compared(workload, trtx.load(workload.folder(work))), read_arrays(inputs_file(work, workload.name))
     right = trtx.reference(graph, inputs)
-    errors = {
-        side: max(checked_error(side, got, wanted) for got, wanted in zip(outputs, right.values(), strict=True))
-        for side, outputs in {"trtx": list(ours.values()), "peer": theirs}.items()
-    }
-    return {"error": errors}
+    write_arrays(reference_file(work, workload.name), right)
+    model = trtx.compile(graph, precision="fp16", shapes={name: x.shape for name, x in inputs.items()})
+    return {"trtx_error": checked_error("trtx", model.run(inputs).values(), right.values())}
 
 
-def compare(workload: Workload, work: Path) -> dict[str, Any]:
-    """Time and memory. Nothing else may use the GPU meanwhile."""
-    stem = built(work, workload.name)
-    inputs = dict(np.load(f"{stem}.inputs.npz"))
+def compare(workload: Workload, work: Path, recipe: str) -> Iterator[Figures]:
+    """Time and memory. Nothing else may use the machine meanwhile."""
+    ours, theirs = built(work, f"{workload.name}.trtx"), peer_stem(work, workload.name, recipe)
+    inputs = read_arrays(inputs_file(work, workload.name))
     start = time.perf_counter()
-    spare_model = trtx.open(f"{stem}.trtx")  # kept, so that neither side's memory has what a process sets up once
-    spare_model.run(inputs)
-    warm_seconds = time.perf_counter() - start
+    model: Any = trtx.open(ours)
+    model.run(inputs)
+    yield {"warm_s": round(time.perf_counter() - start, 2)}
 
+    use_gpu()
+    peer = Peer.load(theirs)
+    loop = fastest_loop(peer, inputs)
+    loop({name: np.ones_like(x) for name, x in inputs.items()})  # so that a way which moves nothing is found out
+    checked_error("the peer", loop(inputs), read_arrays(reference_file(work, workload.name)).values())
+    yield {"gpu_us": interleaved({"trtx": model.executable.device_seconds, "peer": loop.device_seconds}, 50)}
+
+    repeats = 8 if workload.shape[0] > 8 else 25
+    host = interleaved({"trtx": wall(partial(model.run, inputs)), "peer": wall(partial(loop, inputs))}, repeats)
+    yield {"host_us": host, "peer_way": str(loop.way)}
+
+    # The first model of each side stays open, so that neither is charged what a process sets up once.
+    _peers, peer_mib = _opened(lambda: Loop(Peer.load(theirs), inputs, loop.way), inputs)
+    _models, trtx_mib = _opened(lambda: trtx.open(ours).run, inputs)
+    yield {"memory_mib": {"peer": peer_mib, "trtx": trtx_mib}}
+
+    if workload.nms:
+        yield {"peer_nms_us": _nms_time(_nms(model.graph), *loop(inputs))}
+    else:
+        yield {"polygraphy_us": _polygraphy_time(peer, inputs)}
+
+
+def _nms_time(op: Op, boxes: Array, scores: Array) -> dict[str, float]:
+    from host_nms import nms_on_host
+
+    attrs = {"normalized": True, **op.attrs}
+    return interleaved({"nms": wall(partial(nms_on_host, boxes, scores, attrs))}, 1, rounds=3)["nms"]
+
+
+def _polygraphy_time(peer: Peer, inputs: Inputs) -> dict[str, float]:
     os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1"
     from polygraphy.backend.trt import TrtRunner
 
-    with spare_model.device.activate():
-        spare = Peer.load(stem)
-        spare.run(inputs)
-        peers, peer_mib = _opened(partial(Peer.load, stem), inputs)
-        models, trtx_mib = _opened(partial(trtx.open, f"{stem}.trtx"), inputs)
-        peer, model = peers[0], models[0]
-        with TrtRunner(spare.engine.create_execution_context(spare.config)) as runner:
-            fed = {name: inputs[name] for name in peer.inputs}
-            host = {"trtx": partial(model.run, inputs), "peer": partial(peer.run, inputs)}
-            host["polygraphy"] = partial(runner.infer, fed)
-            result: dict[str, Any] = {
-                "warm_s": round(warm_seconds, 2),
-                "gpu_us": interleaved({"trtx": model.executable.device_seconds, "peer": peer.device_seconds}, 50),
-                "host_us": interleaved(
-                    {side: wall(call) for side, call in host.items()}, 3 if workload.shape[0] > 8 else 15
-                ),
-                "memory_mib": {"peer": peer_mib, "trtx": trtx_mib},
-            }
-        if workload.nms:
-            attrs = installed().converters[_nms(model.graph).type].schema.attributes(_nms(model.graph))
-            boxes, scores = peer.run(inputs)
-            result["peer_nms_us"] = interleaved({"host": wall(lambda: nms_on_host(boxes, scores, attrs))}, 1)["host"]
-        del peers, peer, spare, runner, host
-    return result
+    with TrtRunner(peer.engine.create_execution_context(peer.config)) as runner:
+        fed = {name: inputs[name] for name in peer.inputs}
+        return interleaved({"runner": wall(partial(runner.infer, fed))}, 8)["runner"]

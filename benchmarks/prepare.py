@@ -8,11 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
-import onnxslim
-from onnxruntime.transformers.float16 import convert_float_to_float16
-from onnxruntime.transformers.onnx_model import OnnxModel
+from narrowing import narrowed, slimmed
 from seeded import sample_inputs, write_seeded
-from workloads import VARYING, VARYING_ONNX, WORKLOADS
+from workloads import RECIPES, VARYING, VARYING_NAME, WORKLOADS
 
 import trtx
 
@@ -31,20 +29,10 @@ def exporter(work: Path, suffix: str) -> Path:
     return python
 
 
-def tune(source: Path, target: Path, shapes: Mapping[str, Sequence[int | str]]) -> None:
-    """Fix the shapes, fold, and only then narrow to fp16: every op, with inputs and outputs left as they are."""
-    model = onnx.load(source)
-    for value in model.graph.input:
-        for dimension, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
-            setattr(dimension, "dim_param" if isinstance(size, str) else "dim_value", size)
-    del model.graph.value_info[:]
-    for value in model.graph.output:
-        value.type.tensor_type.ClearField("shape")
-    narrow = convert_float_to_float16(
-        onnxslim.slim(model), keep_io_types=True, op_block_list=["Range"], force_fp16_initializers=True
-    )
-    OnnxModel(narrow).topological_sort()  # the conversion appends its casts, wherever they belong
-    onnx.save(onnxslim.slim(narrow), target)
+def tune(source: Path, work: Path, name: str, shapes: Mapping[str, Sequence[int | str]]) -> None:
+    slim = slimmed(onnx.load(source), shapes)
+    for recipe in RECIPES:
+        onnx.save(narrowed(slim, recipe), recipe.onnx(work, name))
 
 
 def adaptive_pool_sizes(graph: trtx.Graph, inputs: Mapping[str, trtx.Array]) -> dict[str, tuple[int, ...]]:
@@ -62,7 +50,7 @@ def main() -> None:
     work = arguments.work
     (work / "onnx").mkdir(parents=True, exist_ok=True)
     for workload in WORKLOADS:
-        if workload.onnx(work).exists():
+        if RECIPES[-1].onnx(work, workload.name).exists():
             continue
         print("Preparing", workload.name, flush=True)
         graph_file = write_seeded(arguments.models / workload.model, workload.folder(work), (1, *workload.shape[1:]))
@@ -73,8 +61,8 @@ def main() -> None:
         script = Path(__file__).with_name("export_onnx.py")
         subprocess.run([exporter(work, graph_file.suffix), script, graph_file, plain, json.dumps(changes)], check=True)
         if workload == VARYING:
-            tune(plain, work / VARYING_ONNX, {"x": (1, 3, "height", "width")})
-        tune(plain, workload.onnx(work), {name: x.shape for name, x in inputs.items()})
+            tune(plain, work, VARYING_NAME, {"x": (1, 3, "height", "width")})
+        tune(plain, work, workload.name, {name: x.shape for name, x in inputs.items()})
         plain.unlink()
 
 

@@ -1,106 +1,172 @@
-"""Images of random sizes through one dynamic engine a side."""
+"""Images of random sizes through one dynamic engine a side. Each public function runs in a process of its own."""
 
-import os
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
-from isolation import isolated
-from peer import Peer, build_plan
-from seeded import sample_inputs
-from timers import checked_error, spread
-from workloads import VARYING, VARYING_COUNT, VARYING_ONNX, VARYING_RANGE, built
+from isolation import Figures
+from loops import Loop, fastest_loop
+from models import Inputs, inputs_file, reference_file, tiled
+from peer import Peer, use_gpu
+from recipes import peer_stem
+from timers import checked_error, sampled, settle, spread, wait_until_idle
+from workloads import VARYING, VARYING_NAME, VARYING_RANGE, built, read_arrays, write_arrays
 
 import trtx
 from trtx import Array
-from trtx.ext import open_device
 
-SIZES = list(map(tuple, np.random.default_rng(0).integers(5, 31, (VARYING_COUNT, 2)) * 32))
-_DISTINCT = list(dict.fromkeys(SIZES))
-_NEW_SIZES = [size for size in product(range(512, 768, 32), repeat=2) if size not in SIZES][::16][:3]
-_SIZES_PER_PROCESS = 6  # the peer keeps over half a GiB for each that it compiles
-_CHUNKS = [_DISTINCT[at : at + _SIZES_PER_PROCESS] for at in range(0, len(_DISTINCT), _SIZES_PER_PROCESS)]
+Size = tuple[int, int]
+Side = Callable[[Size], list[Array]]
+_RANDOM = np.random.default_rng(0)
+_DRAWN = [(int(height), int(width)) for height, width in _RANDOM.integers(5, 31, (14, 2)) * 32]
+SIZES, _NEW_SIZES = _DRAWN[:12], _DRAWN[12:]
+_STREAM = [SIZES[index % len(SIZES)] for index in _RANDOM.permutation(16 * len(SIZES))]
+_WARM_PASSES, _TIMED_PASSES = 2, 3
 
 
-def varying_model(work: Path) -> trtx.Model:
+def _model(work: Path) -> trtx.Model:
     return trtx.compile(VARYING.folder(work), precision="fp16", shapes={"x": VARYING_RANGE})
 
 
-def _cost(run: Callable[[Array], object], image: Array) -> tuple[float, float]:
-    """The seconds of a call, and the MiB of host memory that it keeps."""
-    before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    run(image)
-    return time.perf_counter() - start, (psutil.Process().memory_info().rss - before) / 2**20
+def _peer(work: Path, recipe: str) -> Peer:
+    return Peer.load(peer_stem(work, VARYING_NAME, recipe), largest=VARYING_RANGE[2])
 
 
-def _typical(costs: Sequence[Sequence[float]]) -> dict[str, float]:
-    seconds, mib = np.array(costs).T
-    return {"seconds": round(float(np.median(seconds)), 2), "host_mib": round(float(np.median(mib)))}
+def _image(work: Path, size: Size) -> Inputs:
+    return {"x": tiled(read_arrays(VARYING.folder(work) / "inputs.npz")["x"], (1, 3, *size))}
 
 
-def build_varying_peer(work: Path) -> dict[str, Any]:
-    """The peer compiles for seconds at every new size, so all cores do that beforehand."""
-    with open_device("cuda").activate():
-        plan = build_plan(work / VARYING_ONNX, VARYING_RANGE)
-        Peer(plan, largest=VARYING_RANGE[2]).save(built(work, "varying"))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for chunk in range(len(_CHUNKS)):  # should one fail, its file will be missed
-            pool.submit(isolated, _compile_peer, work, chunk)
+def _name(size: Size) -> str:
+    return "{}_{}x{}".format(VARYING_NAME, *size)
+
+
+def write_sample(work: Path) -> Figures:
+    """The image of the optimal size, on which the peer's recipe is chosen."""
+    image = _image(work, VARYING_RANGE[1][2:])
+    write_arrays(inputs_file(work, VARYING_NAME), image)
+    write_arrays(reference_file(work, VARYING_NAME), trtx.reference(trtx.load(VARYING.folder(work)), image))
     return {}
 
 
-def _kernels_file(work: Path, chunk: int) -> Path:
-    return built(work, f"varying.{chunk}.sizes")
-
-
-def _compile_peer(work: Path, chunk: int) -> dict[str, Any]:
-    with open_device("cuda").activate():
-        peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
-        for size in _CHUNKS[chunk]:
-            peer.run_dynamic(np.ones((1, 3, *size), np.float32))
-        _kernels_file(work, chunk).write_bytes(bytes(peer.kernels.serialize()))
-        del peer
+def specialise_ours(work: Path, seconds: float) -> Figures:
+    """Leaves the kernels in the cache."""
+    images = [_image(work, size) for size in SIZES]
+    with _model(work) as model:
+        settle(lambda: [model.run(image) for image in images], seconds)
     return {}
 
 
-def varying_sizes(work: Path) -> dict[str, Any]:
-    """Two passes, of which the second is compared, and then a few sizes that neither side has met."""
-    model = varying_model(work)
-    largest = sample_inputs(model.graph, VARYING_RANGE[2])["x"]
-    images, new = ([largest[:, :, :h, :w].copy() for h, w in sizes] for sizes in (SIZES, _NEW_SIZES))
-    with model.device.activate():
-        peer = Peer.load(built(work, "varying"), largest=VARYING_RANGE[2])
-        for chunk in range(len(_CHUNKS)):
-            if not peer.kernels.deserialize(_kernels_file(work, chunk).read_bytes()):  # this merges
-                raise RuntimeError("the peer refuses its own kernels")
-        sides = {"trtx": lambda x: next(iter(model.run({"x": x}).values())), "peer": peer.run_dynamic}
-        real = dict(np.load(VARYING.folder(work) / "inputs.npz"))
-        (right,) = trtx.reference(model.graph, real).values()
-        passes = []
-        for stream in (images, images, new):  # checked anew each time, as other sizes could spoil a size's graph
-            errors = {side: checked_error(side, run(real["x"]), right) for side, run in sides.items()}
-            passes.append(_one_pass(sides, stream))
-        _, second_pass, first_calls = passes
-        del peer, sides
-    seconds = {side: [cost[0] for cost in costs] for side, costs in second_pass.items()}
-    return {
-        **{side: {"total_ms": round(sum(times) * 1e3, 1), **spread(times)} for side, times in seconds.items()},
-        "new_size": {side: _typical(costs) for side, costs in first_calls.items()},
-        "error": errors,
-        "count": len(images),
-        "distinct": len(_DISTINCT),
+def specialise_peer(work: Path, recipe: str, size: Size, seconds: float) -> Figures:
+    """It compiles for seconds at every size, so each size has a process. That also saves the size's reference."""
+    image = _image(work, size)
+    write_arrays(reference_file(work, _name(size)), trtx.reference(trtx.load(VARYING.folder(work)), image))
+    use_gpu()
+    peer = _peer(work, recipe)
+    settle(partial(_recapture, peer, {size: image}), seconds)
+    built(work, f"{_name(size)}.kernels").write_bytes(bytes(peer.kernels.serialize()))
+    return {}
+
+
+def _recapture(peer: Peer, images: Mapping[Size, Inputs]) -> None:
+    peer.forget_graphs()
+    for image in images.values():
+        Loop(peer, image)(image)
+
+
+def varying_sizes(work: Path, recipe: str) -> Iterator[Figures]:
+    """The stream, once TensorRT has specialised both sides and they have captured their graphs again."""
+    images = {size: _image(work, size) for size in SIZES}
+    model: Any = _model(work)
+
+    def ours(size: Size) -> list[Array]:
+        return list(model.run(images[size]).values())
+
+    use_gpu()
+    peer = _peer(work, recipe)
+    for size in SIZES:  # this merges them; what is missing is compiled below
+        if (file := built(work, f"{_name(size)}.kernels")).exists():
+            peer.kernels.deserialize(file.read_bytes())
+
+    def both() -> None:
+        _recapture(peer, images)
+        for size in SIZES:
+            ours(size)
+
+    for seconds in (25, 10):  # trtx captures a size again as the count of its calls doubles
+        specialised = settle(both, seconds)
+        for size in _STREAM * _WARM_PASSES:
+            ours(size)
+    _recapture(peer, images)
+    loops = {size: fastest_loop(peer, image) for size, image in images.items()}
+    sides: dict[str, Side] = {"trtx": ours, "peer": lambda size: loops[size](images[size])}
+    passes = [_one_pass(sides) for _ in range(1 + _TIMED_PASSES)][1:]
+    yield {
+        "count": len(_STREAM),
+        "distinct": len(SIZES),
+        "specialised": specialised,
+        "peer_ways": dict(Counter(str(loop.way) for loop in loops.values())),
+        **{f"{side}_stream_error": _error(side, run, work) for side, run in sides.items()},
+        "host_us": {side: _summary([one[side] for one in passes]) for side in sides},
+    }
+
+    medians: dict[str, dict[Size, float]] = {side: {} for side in sides}
+    for size in SIZES:
+        for run in sides.values():
+            run(size)
+        timers = {"trtx": model.executable.device_seconds, "peer": loops[size].device_seconds}
+        for side, samples in sampled(timers, 20, rounds=4).items():
+            medians[side][size] = float(np.median(samples))
+    yield {
+        "gpu_us": {side: _summary([[medians[side][size] for size in _STREAM]]) for side in sides},
+        "gpu_us_by_size": {
+            "{}x{}".format(*size): {side: round(medians[side][size] * 1e6, 1) for side in sides} for size in SIZES
+        },
     }
 
 
-def _one_pass(sides: dict[str, Any], images: Sequence[Array]) -> dict[str, list[tuple[float, float]]]:
-    costs: dict[str, list[tuple[float, float]]] = {side: [] for side in sides}
-    for index, image in enumerate(images):
-        for side in list(sides)[:: 1 if index % 2 else -1]:
-            costs[side].append(_cost(sides[side], image))
-    print("a pass, in seconds:", {side: round(sum(cost[0] for cost in costs[side]), 2) for side in sides}, flush=True)
-    return costs
+def _one_pass(sides: Mapping[str, Side]) -> dict[str, list[float]]:
+    seconds: dict[str, list[float]] = {side: [] for side in sides}
+    for side, run in sides.items():
+        for size in _STREAM:
+            start = time.perf_counter()
+            run(size)
+            seconds[side].append(time.perf_counter() - start)
+    return seconds
+
+
+def _summary(passes: list[list[float]]) -> dict[str, float]:
+    total_ms = round(float(np.median([sum(one) for one in passes])) * 1e3, 1)
+    return {"total_ms": total_ms, **spread([seconds for one in passes for seconds in one])}
+
+
+def _error(side: str, run: Side, work: Path) -> float:
+    """Over all sizes together, and after the timing, as other sizes could have spoilt a size's graph."""
+    right = [array.ravel() for size in SIZES for array in read_arrays(reference_file(work, _name(size))).values()]
+    got = [array.flatten() for size in SIZES for array in run(size)]
+    return checked_error(side, [np.concatenate(got)], [np.concatenate(right)])
+
+
+def new_sizes(work: Path, recipe: str) -> Figures:
+    """The first call at sizes that neither side has met."""
+    model = _model(work)
+    use_gpu()
+    peer = _peer(work, recipe)
+    sides: dict[str, Callable[[Inputs], object]] = {"trtx": model.run, "peer": lambda x: Loop(peer, x)(x)}
+    for run in sides.values():
+        run(read_arrays(inputs_file(work, VARYING_NAME)))
+    costs = {side: [_cost(run, _image(work, size)) for size in _NEW_SIZES] for side, run in sides.items()}
+    means = {side: np.mean(costs[side], axis=0).tolist() for side in sides}
+    return {side: {"seconds": round(seconds, 2), "host_mib": round(mib)} for side, (seconds, mib) in means.items()}
+
+
+def _cost(run: Callable[[Inputs], object], image: Inputs) -> tuple[float, float]:
+    """The seconds of a call, and the MiB of host memory that it keeps."""
+    wait_until_idle(5)
+    before, start = psutil.Process().memory_info().rss, time.perf_counter()
+    run(image)
+    return time.perf_counter() - start, (psutil.Process().memory_info().rss - before) / 2**20
