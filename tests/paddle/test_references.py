@@ -16,6 +16,8 @@ import pytest
 import trtx_scan
 from trtx import Op
 from trtx.ext import evaluate, installed, prepare, shipped_cases
+from trtx_paddle._spellings import parse
+from trtx_paddle._spellings.releases import older_spellings
 
 paddle = pytest.importorskip("paddle", reason="needs Paddle: use the tox environments that have it")
 pytestmark = pytest.mark.slow
@@ -36,6 +38,8 @@ SUCCESSORS = {
 }
 UNKNOWN_TO_PADDLE = {"trtx_lstm"}
 PADDLE_3_FLAGS = {"exact", "half_to_even", "inclusive", "paddle3", "python_bounds"}  # the JSON loader sets them
+# Those that it leaves out for the files of this release. Paddle 3.0 writes version 1.
+OLDER = {parse(text).type for text in older_spellings(int(paddle.__version__.split(".")[1]) + 1).values()}
 NOT_FILLED_IN_INFERENCE = {"OutScale", "OutState", "OutAccum", "Norm"}
 GONE_FROM_PADDLE_3 = {"fill_zeros_like", "multiclass_nms2"}
 THROUGH_FLOAT32 = {"matmul_v2", "reduce_mean"} if PADDLE_3 else {"matmul_v2"}
@@ -53,7 +57,11 @@ def why_paddle_cannot(op, inputs, outputs):
         return "einsum's kernel takes at most two operands, and a result that is spelled out"
     if PADDLE_3 and op.type == "einsum" and "..." in attrs["equation"]:
         return "Paddle 3's einsum kernel takes no ellipsis"
-    if PADDLE_3 and op.type.endswith("interp_v2") and any(float(np.float32(s)) != s for s in attrs.get("scale", ())):
+    if (
+        attrs.get("paddle3")
+        and op.type.endswith("_v2")
+        and any(float(np.float32(s)) != s for s in attrs.get("scale", ()))
+    ):
         return "a classic op cannot hand Paddle 3 a scale in float64"
     if op.type == "one_hot" and attrs.get("allow_out_of_range"):
         return "one_hot's successor ignores allow_out_of_range"
@@ -100,7 +108,7 @@ def calls(op_type, cases):
             for op in prepared.graph.ops[: last + 1]:
                 if PADDLE_3:
                     flags = PADDLE_3_FLAGS & CONVERTERS[op.type].schema.attrs.keys()
-                    op = replace(op, attrs={**op.attrs, **dict.fromkeys(flags, True)})
+                    op = replace(op, attrs={**op.attrs, **dict.fromkeys(flags, op.type not in OLDER)})
                 outputs = evaluate(CONVERTERS[op.type], op, values.__getitem__)
                 if op.type == op_type:
                     yield case.label, op, {name: values[name] for name in op.reads}, outputs
@@ -132,7 +140,7 @@ def in_paddles_words(op, values):
     if "is_test" in known:
         attrs["is_test"] = ours.get("is_test", True)
     attrs |= given
-    if op_type == "batch_norm":  # Paddle's predictor sets it, and the reference knows nothing else
+    if op_type == "batch_norm":  # Paddle's predictor sets it
         attrs["is_test"] = True
     if op_type == "split" and "axis" in attrs:  # the kernel misreads a negative one
         attrs["axis"] %= values[inputs["X"][0]].ndim

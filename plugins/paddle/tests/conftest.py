@@ -8,7 +8,7 @@ import pytest
 
 from trtx_paddle._messages import message_class
 
-VAR_TYPES = {"float32": 5, "int32": 2, "int64": 3}
+VAR_TYPES = {"float32": 5, "int32": 2, "int64": 3, "float8_e4m3fn": 32, "uint32": 37}
 
 
 class Classic:
@@ -80,7 +80,7 @@ class Json:
     """A Paddle 3 model. Tensors are numbers, and 0 is an operand left out."""
 
     def __init__(self):
-        self.ops, self.count = [], 0
+        self.ops, self.count, self.version = [], 0, 4
 
     def op(self, kind, *operands, shape=(-1, 3), element="f32", results=1, **attrs):
         made = [self._result(shape, element) for _ in range(results)]
@@ -118,7 +118,7 @@ class Json:
     @property
     def document(self):
         program = {"regions": [{"#": "region_0", "blocks": [{"#": "block_0", "args": [], "ops": self.ops}]}]}
-        return {"base_code": {"magic": "pir", "version": 1}, "program": program}
+        return {"base_code": {"magic": "pir", "version": self.version}, "program": program}
 
     @property
     def graph(self):

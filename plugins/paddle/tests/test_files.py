@@ -11,6 +11,7 @@ import pytest
 
 import trtx
 import trtx_paddle
+from trtx_paddle.inference import Config, create_predictor
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
 ONNX = b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:\x00"
@@ -98,13 +99,65 @@ def test_several_models_in_a_folder(affine, tmp_path):
         trtx.load(tmp_path / "rec")
 
 
-def test_one_model_in_both_formats_with_a_byte_order_mark(classic, json_model, tmp_path):
+def test_a_graph_in_both_formats_must_be_named(classic, json_model, tmp_path):
     classic({"x": [2]}).op("relu", {"X": "x"}, {"Out": "y"}).fetch("y").save(tmp_path)
     model = json_model()
     model.fetch(model.op("relu", model.op("data", name="x")))
     (tmp_path / "model.json").write_bytes(codecs.BOM_UTF8 + model.graph.replace(b", ", b",\r\n"))
-    assert trtx.load(tmp_path).outputs == ("fetch_name_0",)
+    (tmp_path / "model.pdiparams").touch()
+    message = r"ambiguous.*model\.json, model\.pdmodel.*Give the path of the file"
+    for path in (tmp_path, tmp_path / "model", tmp_path / "model.pdiparams"):
+        with pytest.raises(trtx.TrtxError, match=message):
+            trtx.load(path)
+    for config in (Config(tmp_path), Config(tmp_path, "model")):
+        with pytest.raises(trtx.TrtxError, match=message):
+            create_predictor(config)
+    assert trtx.load(tmp_path / "model.json").outputs == ("fetch_name_0",)
     assert trtx.load(tmp_path / "model.pdmodel").outputs == ("y",)
+
+
+def test_a_bare_graph_does_not_take_the_weights_of_a_newer_export(affine, tmp_path):
+    affine.save(tmp_path, "model", "params")
+    affine.weights["b"] += 1
+    affine.save(tmp_path)
+    with pytest.raises(trtx.TrtxError, match=r"ambiguous.*model, model\.pdmodel"):
+        trtx.load(tmp_path)
+    assert_affine(trtx.load(tmp_path / "model"))
+
+
+def test_weights_both_combined_and_apart(affine, tmp_path):
+    affine.save(tmp_path, "__model__", "__params__")
+    for name, value in affine.weights.items():
+        (tmp_path / name).write_bytes(affine.record(value))
+    with pytest.raises(trtx.TrtxError, match="ambiguous: there is both __params__ and a file per weight"):
+        trtx.load(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "uint32"])
+def test_a_type_that_trtx_lacks_is_named_in_protobuf(classic, affine, dtype):
+    value = np.ones(2, dtype)
+    cast = classic({"x": [2]}).variable("y", [2], dtype).op("cast", {"X": "x"}, {"Out": "y"}).fetch("y")
+    for files, what in [
+        ([cast.graph], "tensor 'y'"),
+        ([classic({}, {"w": value}).fetch("w").graph], "weight 'w'"),
+        ([affine.graph, affine.record(value)], "weight 'Unread'"),
+    ]:
+        with pytest.raises(trtx.TrtxError, match=f"buffer has the {what} of the type {dtype}, which trtx does not"):
+            trtx_paddle.load(*files)
+
+
+def test_a_type_that_trtx_lacks_is_named_in_json(json_model):
+    cast, product, sparse, imaginary = (json_model() for _ in range(4))
+    cast.op("cast", cast.op("data", name="x"), dtype="float8_e5m2")
+    product.op("relu", product.op("data", name="x", element="f8e4m3fn"))
+    sparse.op("data", name="x")
+    sparse.ops[0]["O"][0]["TT"]["#"] = "1.t_sparse_coo_tensor"
+    imaginary.op("full")
+    imaginary.ops[0]["A"] = [{"N": "value", "AT": {"#": "1.a_scalar", "D": ["complex64", 0.0, 1.0]}}]
+    named = {cast: "float8_e5m2", product: "float8_e4m3fn", sparse: "sparse COO tensor", imaginary: "complex"}
+    for model, name in named.items():
+        with pytest.raises(trtx.TrtxError, match=f"of the type {name}, which trtx does not support"):
+            trtx_paddle.load(model.fetch(model.count).graph)
 
 
 def test_weights_cut_anywhere_are_called_truncated(affine):

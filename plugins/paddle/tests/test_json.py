@@ -8,6 +8,7 @@ import trtx_paddle
 from trtx.ext import Registry, installed
 from trtx_paddle._expansions import EXPANSIONS
 from trtx_paddle._spellings import BUILT_IN, parse
+from trtx_paddle._spellings.releases import older_spellings
 
 X = np.array([[1, -2, 3], [-4, 5, -6]], np.float32)
 
@@ -25,9 +26,9 @@ def run(model, registry=None):
     return [value.tolist() for value in trtx.reference(graph, {"x": X}, registry=registry).values()]
 
 
-@pytest.mark.parametrize("kind", BUILT_IN)
-def test_each_spelling_fits_a_schema(kind):
-    spelling = parse(BUILT_IN[kind])
+@pytest.mark.parametrize("text", [*BUILT_IN.values(), *older_spellings(1).values()])
+def test_each_spelling_fits_a_schema(text):
+    spelling = parse(text)
     converter = installed().converters.get(spelling.type) or EXPANSIONS[spelling.type]
     slots = [role for role in spelling.operands if role[0] not in "@_"]
     attrs = [role.strip("@[]") for role in spelling.operands if role[0] == "@"]
@@ -51,6 +52,82 @@ def test_sum_is_a_reduction_and_add_n_is_sum(model):
         ("reduce_sum", {"out_dtype": -1, "keep_dim": True, "dim": [-1]}),
     ]
     assert run(model) == [[[4], [-10]]]
+
+
+def constant(model, values, dtype="float32"):
+    number = model.op("assign_value", values=np.ravel(values).tolist(), dtype=dtype)
+    model.ops[-1]["A"].append({"N": "shape", "AT": {"#": "1.a_intarray", "D": list(np.shape(values))}})
+    return number
+
+
+ROW = [[[[1.0, 2.0, 3.0, 4.0, 5.0]]]]
+CENTRED = {"interp_method": "linear", "out_w": 1, "align_corners": False, "align_mode": 0}
+
+
+# The values are those of Paddle 3.0.0, 3.1.1, 3.2.2 and 3.3.1, which write the versions 1 to 4.
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize(
+    ("kind", "operands", "attrs", "since", "before", "after"),
+    [
+        ("round", [[0.5, 1.5, 2.5]], {}, 2, [1, 2, 3], [0, 2, 2]),
+        ("equal", [[1e-9], [0.0]], {}, 2, [True], [False]),
+        ("not_equal", [[1e-9], [0.0]], {}, 2, [False], [True]),
+        ("hardshrink", [[0.5]], {"threshold": 0.5}, 2, [0], [0.5]),
+        ("grid_sample", [ROW, [[[[-0.75, 0.0], [0.25, 0.0]]]]], {"mode": "nearest"}, 3, [2, 4], [1, 3]),
+        ("linear_interp", [ROW[0]], CENTRED, 4, [1], [3]),
+        ("put_along_axis", [[-2, 0], [0], [-1]], {"axis": 0, "reduce": "mean"}, 4, [-1, 0], [-2, 0]),
+    ],
+)
+def test_an_op_means_what_it_did_in_the_release_that_wrote_it(
+    model, version, kind, operands, attrs, since, before, after
+):
+    model.version = version
+    numbers = [
+        constant(model, values, "float32" if np.asarray(values).dtype.kind == "f" else "int64") for values in operands
+    ]
+    assert np.ravel(run(model.fetch(model.op(kind, *numbers, **attrs)))).tolist() == (
+        before if version < since else after
+    )
+
+
+@pytest.mark.parametrize(("version", "message"), [(5, "has version 5 .* up to 4.*Upgrade trtx"), ("4", "damaged")])
+def test_an_unknown_version_is_refused(model, version, message):
+    model.version = version
+    with pytest.raises(trtx.TrtxError, match=message):
+        run(model.fetch(1))
+
+
+def batch_norm(model, **flags):
+    vectors = [constant(model, [value] * 3) for value in (1.0, 4.0, 1.0, 0.0)]
+    return model.op("batch_norm_", 1, *vectors, epsilon=0.0, **flags), vectors[0]
+
+
+@pytest.mark.parametrize(
+    ("is_test", "use_global_stats", "trainable_statistics", "by_batch"),
+    [(True, False, False, False), (True, False, True, True), (False, False, False, True), (False, True, True, False)],
+)
+def test_the_flags_of_a_batch_norm(model, is_test, use_global_stats, trainable_statistics, by_batch):
+    y, _ = batch_norm(
+        model, is_test=is_test, use_global_stats=use_global_stats, trainable_statistics=trainable_statistics
+    )
+    assert run(model.fetch(y)) == [(np.sign(X) if by_batch else (X - 1) / 2).tolist()]
+
+
+def test_a_running_mean_that_changes_cannot_be_read(model):
+    with pytest.raises(trtx.TrtxError, match=r"reads '.*', which batch_norm .* changes in every run"):
+        run(model.fetch(model.op("add", *batch_norm(model, is_test=True, trainable_statistics=True))))
+
+
+@pytest.mark.parametrize(
+    ("kind", "attrs"), [("dropout", {"p": 0.5}), ("rrelu", {}), ("rnn", {"dropout_prob": 0.1, "num_layers": 2})]
+)
+def test_an_op_that_is_random_in_training_is_refused(model, kind, attrs):
+    with pytest.raises(trtx.TrtxError, match=f"has {kind} .* with is_test false.*random"):
+        run(model.fetch(model.op(kind, 1, is_test=False, **attrs)))
+
+
+def test_a_dropout_of_nothing_is_not_random(model):
+    assert run(model.fetch(model.op("dropout", 1, 0, model.full(0.0), is_test=False))) == [X.tolist()]
 
 
 def test_infinities(model):

@@ -169,3 +169,12 @@ PROGRAMS = {
     "lstm_with_state": (Recurrent, SEQUENCE, "2,n,5", "n int32 1:6"),
     "cells": (Cells, "n,6"),
 }  # fmt: skip
+
+if not paddle.__version__.startswith("2."):  # which cannot run its own export of these
+    PROGRAMS["batch_statistics"] = (
+        lambda: [
+            nn.BatchNorm2D(4, use_global_stats=False),
+            nn.Sequential(nn.Conv2D(4, 3, 1), nn.BatchNorm2D(3, use_global_stats=False)),
+        ],
+        IMAGE,
+    )

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,9 +47,9 @@ def find_graph(path: Path) -> Path | None:
     if path.is_file() and _is_graph(path):
         return path
     prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
-    for candidate in (Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel")):
-        if candidate.is_file() and _is_graph(candidate):
-            return candidate
+    candidates = (Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel"))
+    if graphs := [file for file in candidates if file.is_file() and _is_graph(file)]:
+        return _only_graph(graphs, path)
     if path.is_file():
         _refuse_other(path)
         _refuse_content(_head(path), str(path))
@@ -69,12 +69,19 @@ def require_graph(path: Path) -> Path:
 def find_weights(graph_file: Path, names: Collection[str]) -> Path:
     """The combined weights file of a graph, or its folder if that has a file per weight."""
     folder, expected = graph_file.parent, graph_file.with_suffix(".pdiparams")
-    if expected.is_file():
+    # Beside model.pdmodel, model.pdiparams is not the weights of the graph file named "model".
+    is_taken = not graph_file.suffix and any(graph_file.with_suffix(end).is_file() for end in (".pdmodel", ".json"))
+    if expected.is_file() and not is_taken:
         return expected
     files = _files_in(folder)
     if len({file.stem for file in files if _is_graph(file)} | {graph_file.stem}) == 1 or not graph_file.suffix:
         others = {file.stem for file in files if _is_graph(file)}
         combined = [f for f in files if f.name in _BARE_WEIGHTS or (f.suffix == ".pdiparams" and f.stem not in others)]
+        if combined and {file.name for file in files if file not in combined}.issuperset(names):
+            raise TrtxError(
+                f"The weights of {graph_file} are ambiguous: there is both {_listed(combined)} and a file per weight. "
+                "Remove those of the other export."
+            )
         if len(combined) == 1:
             return combined[0]
         if combined:
@@ -110,17 +117,26 @@ def opened(source: str | os.PathLike[str] | bytes, what: str) -> Iterator[tuple[
 
 def _graph_in(folder: Path) -> Path | None:
     files = _files_in(folder)
-    # One export can hold a model in both formats. As in Paddle 3, JSON wins: it sorts first.
-    graphs = {file.stem: file for file in reversed(files) if _is_graph(file)}
-    if len(graphs) > 1:
-        raise TrtxError(f"{folder} holds several models: {_listed(graphs.values())}. Give the path of one of them.")
-    if graphs:
-        return next(iter(graphs.values()))
+    if graphs := [file for file in files if _is_graph(file)]:
+        return _only_graph(graphs, folder)
     for file in sorted(files, key=lambda file: _BY_SUFFIX.get(file.suffix) == _ARCHIVE):
         _refuse_other(file)
     if inner := [file for pattern in ("*/*.pdmodel", "*/*.pdiparams", "*/__model__") for file in folder.glob(pattern)]:
         raise TrtxError(f"{folder} holds no model itself. Give a model's own folder, such as {min(inner).parent}.")
     return None
+
+
+def _only_graph(graphs: Sequence[Path], given: Path) -> Path:
+    if len(graphs) == 1:
+        return graphs[0]
+    if len({file.stem for file in graphs}) > 1:
+        raise TrtxError(
+            f"{given} is ambiguous, since it holds several models: {_listed(graphs)}. Give the path of one of them."
+        )
+    raise TrtxError(
+        f"{given} is ambiguous, since it stands for several graph files: {_listed(graphs)}. One may be left from an "
+        "older export, which would run on the newer weights. Give the path of the file that you mean."
+    )
 
 
 def _is_graph(file: Path) -> bool:

@@ -10,12 +10,30 @@ import numpy as np
 
 from trtx import Op, TensorType, TrtxError
 from trtx.ext import Registry, check_limit
-from trtx_paddle._program import DTYPES, VAR_TYPES, Program, control_flow, declared, malformed, rename, warn_of_state
+from trtx_paddle._program import (
+    DTYPES,
+    UNSUPPORTED_TYPES,
+    VAR_TYPES,
+    Program,
+    Write,
+    control_flow,
+    declared,
+    malformed,
+    rename,
+    unsupported_type,
+    warn_of_state,
+)
 from trtx_paddle._spellings import Operand, Spellings
+from trtx_paddle._spellings.releases import NEWEST, NEWEST_PADDLE
 
 _ELEMENTS = {
     "t_bool": 0, "t_i16": 1, "t_i32": 2, "t_i64": 3, "t_f16": 4, "t_f32": 5, "t_f64": 6, "t_ui8": 20, "t_i8": 21,
     "t_bf16": 22, "t_c64": 23, "t_c128": 24,
+}  # fmt: skip
+_UNSUPPORTED_ELEMENTS = {"t_f8e4m3fn": UNSUPPORTED_TYPES[32], "t_f8e5m2": UNSUPPORTED_TYPES[33]}
+_CONTAINERS = {
+    "t_selected_rows": "selected rows", "t_dense_tensor_array": "tensor array",
+    "t_sparse_coo_tensor": "sparse COO tensor", "t_sparse_csr_tensor": "sparse CSR tensor",
 }  # fmt: skip
 _BYTES_PER_READ = 64
 # An op whose name ends in "_" overwrites its first operand. These overwrite another, or only state for training.
@@ -28,9 +46,13 @@ _OVERWRITES = {
 }
 
 
+class _UnsupportedTypeError(Exception):
+    """Holds the name of a type that Paddle has and trtx lacks."""
+
+
 @dataclass
 class _Value:
-    """One tensor or a vector of them. Values that share memory are one object, so all see an op in place."""
+    """One tensor or a vector of them. An op in place gives its operand's object, so both see the result."""
 
     names: tuple[str, ...]
     is_vector: bool = False
@@ -38,7 +60,6 @@ class _Value:
 
 def read_json(data: bytes, label: str, registry: Registry) -> Program:
     check_limit("nesting", _depth(data), label)
-    reader = _Reader(Program(label), Spellings(registry))
     with malformed(label):
         try:
             document = json.loads(data)
@@ -46,17 +67,35 @@ def read_json(data: bytes, label: str, registry: Registry) -> Program:
             raise ValueError(f"it is cut short, or is not JSON ({error})") from error
         if not isinstance(document, dict) or "program" not in document:
             raise TrtxError(f"{label} is JSON, but not a Paddle model. Give the file that paddle.jit.save wrote.")
+        version = _version(document, label)
         nodes = document["program"]["regions"][0]["blocks"][0]["ops"]
         check_limit("ops", len(nodes), label)
         if flow := [_plain(n["#"]) for n in nodes if "regions" in n or _plain(n["#"]) in ("if", "while")]:
             raise control_flow(label, flow)
+    reader = _Reader(Program(label, is_json=True), Spellings(registry, version))
     for index, node in enumerate(nodes):
         with malformed(f"{label}, at op {index} ({node['#']!r}),"):
-            reader.read(node)
+            try:
+                reader.read(node)
+            except _UnsupportedTypeError as error:
+                raise unsupported_type(label, f"a value, at op {index} ({node['#']!r}),", str(error)) from None
     with malformed(label):
         reader.name_outputs()
     reader.program.require_outputs()
     return reader.program
+
+
+def _version(document: Mapping[str, Any], label: str) -> int:
+    version = document.get("base_code", {}).get("version", 0)
+    if type(version) is not int or version < 0:
+        raise ValueError(f"its base_code.version is {version!r}")
+    if version > NEWEST:
+        raise TrtxError(
+            f"{label} has version {version} of Paddle's JSON format, and trtx knows those up to {NEWEST}, which "
+            f"Paddle {NEWEST_PADDLE} writes. A newer one can change what ops mean. Upgrade trtx, or export the model "
+            f"with Paddle {NEWEST_PADDLE}."
+        )
+    return version or NEWEST  # development builds write 0
 
 
 def _depth(data: bytes) -> int:
@@ -118,6 +157,8 @@ class _Reader:
             if name in program.types:
                 program.types[output] = program.types[name]
         program.ops = [rename(op, renamed, renamed) for op in program.ops]
+        writes = (Write(renamed.get(old, old), renamed.get(new, new)) for old, new, _ in program.writes.values())
+        program.writes = {write.result: write for write in writes}
 
     def _operand(self, number: int, kind: str) -> _Value:
         if number not in self.values:
@@ -134,6 +175,8 @@ class _Reader:
             self.values[result["%"]] = value
 
     def _declare(self, table: dict[str, TensorType], name: str, result: Any) -> None:
+        if container := _CONTAINERS.get(_plain(result["TT"]["#"])):
+            raise unsupported_type(self.program.label, f"the input or weight {name!r}", container)
         type_ = _tensor_type(result["TT"])
         if type_ is None:
             raise TrtxError(f"{self.program.label} has the input or weight {name!r}, which is not a tensor of numbers.")
@@ -151,6 +194,8 @@ class _Reader:
             target = operands[position]
             if target.names[0] in self.program.weights:
                 warn_of_state(self.program.label, target.names[0])
+            if made[0][1].names:
+                self.program.writes[made[0][1].names[0]] = Write(target.names[0], made[0][1].names[0])
             target.names = made[0][1].names
             made[0] = made[0][0], target
         for result, value in made:
@@ -190,9 +235,11 @@ def _single(value: _Value) -> str:
 
 
 def _tensor_type(described: Mapping[str, Any]) -> TensorType | None:
-    if _plain(described["#"]) != "t_dtensor" or (element := _plain(described["D"][0]["#"])) not in _ELEMENTS:
+    if _plain(described["#"]) != "t_dtensor":
         return None
-    return declared(DTYPES[_ELEMENTS[element]], described["D"][1])
+    if (element := _plain(described["D"][0]["#"])) in _UNSUPPORTED_ELEMENTS:
+        raise _UnsupportedTypeError(_UNSUPPORTED_ELEMENTS[element])
+    return declared(DTYPES[_ELEMENTS[element]], described["D"][1]) if element in _ELEMENTS else None
 
 
 def _attributes(listed: Iterable[Any]) -> dict[str, Any]:
@@ -207,7 +254,11 @@ def _attribute(attr: Any) -> object:
     if kind == "a_array":
         return [_attribute(item) for item in value]
     if kind == "a_dtype":
+        if value in (*UNSUPPORTED_TYPES.values(), "pstring"):
+            raise _UnsupportedTypeError(value)
         return -1 if value.lower().startswith("undefined") else VAR_TYPES[value]
+    if kind in ("a_c64", "a_c128") or (kind == "a_scalar" and value[0].startswith("complex")):
+        raise _UnsupportedTypeError("complex")
     if kind == "a_scalar":
         return value[1]
     return value

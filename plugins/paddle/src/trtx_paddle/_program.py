@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ _NUMPY = {
 DTYPES: dict[int, np.dtype[Any]] = {22: BFLOAT16, **{number: np.dtype(name) for number, name in _NUMPY.items()}}
 """By Paddle's VarType number."""
 VAR_TYPES = {dtype.name: number for number, dtype in DTYPES.items()}
+UNSUPPORTED_TYPES = {19: "size_t", 32: "float8_e4m3fn", 33: "float8_e5m2", 36: "uint16", 37: "uint32", 38: "uint64"}
+"""Paddle's other element types."""
 MAX_RANK = 9  # Paddle's own
 
 
@@ -29,6 +31,15 @@ class Variable:
     names: tuple[str, ...]
     itemised: bool
     is_list: bool
+
+
+class Write(NamedTuple):
+    """An op's `result` is what the user's program wrote into `target`."""
+
+    target: str
+    result: str
+    is_in_place: bool = True
+    """Whether Paddle's predictor writes there too."""
 
 
 @dataclass
@@ -42,6 +53,9 @@ class Program:
     outputs: list[str] = field(default_factory=list)
     types: dict[str, TensorType] = field(default_factory=dict)
     """As declared. Element types and ranks can be trusted, sizes cannot."""
+    writes: dict[str, Write] = field(default_factory=dict)
+    """By their result."""
+    is_json: bool = False
     before_paddle_3: bool = False
     """Whether the file says that an earlier release wrote it. Those take no negative indices."""
 
@@ -75,6 +89,14 @@ def declared(dtype: np.dtype[Any], dims: Sequence[int]) -> TensorType:
     if len(dims) > MAX_RANK:
         raise ValueError(f"a tensor has {len(dims)} axes")
     return TensorType(dtype, [max(size, -1) for size in dims])
+
+
+def unsupported_type(label: str, what: str, type_: str) -> TrtxError:
+    """For a sound file."""
+    return TrtxError(
+        f"{label} has {what} of the type {type_}, which trtx does not support. Export the model with dense tensors of "
+        "float32, float16, bfloat16, bool or signed integers."
+    )
 
 
 def control_flow(label: str, types: Sequence[str]) -> TrtxError:

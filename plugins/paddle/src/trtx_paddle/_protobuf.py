@@ -1,16 +1,29 @@
 """Reads the classic format, a protobuf ProgramDesc."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trtx import Op, TrtxError
 from trtx.ext import check_limit
 from trtx_paddle._messages import parse
-from trtx_paddle._program import DTYPES, Program, Variable, control_flow, declared, malformed
+from trtx_paddle._program import (
+    DTYPES,
+    UNSUPPORTED_TYPES,
+    Program,
+    Variable,
+    control_flow,
+    declared,
+    malformed,
+    unsupported_type,
+)
 
 _DENSE_TENSOR = 7
 _PADDLE_3 = 3_000_000  # as a file records its release. A build from source writes 0
 _UNSAVED = {9, 10, 17}  # the feed and fetch lists, and raw pointers: persistable, but not in the weights file
+_CONTAINERS = {
+    8: "selected rows", 13: "tensor array", 25: "string", 26: "strings", 27: "vocabulary", 29: "string",
+    30: "sparse COO tensor", 31: "sparse CSR tensor",
+}  # fmt: skip
 _BLOCKS = {8, 10}
 _CONTROL_FLOW = {b"while", b"conditional_block", b"conditional_block_infer", b"recurrent", b"select_input"}
 # An attribute's field, by the number of its type.
@@ -30,14 +43,28 @@ def read_protobuf(data: bytes, label: str) -> Program:
         check_limit("ops", len(blocks[0].ops), label)
         if flow := [desc.type.decode() for desc in blocks[0].ops if _is_control_flow(desc)]:
             raise control_flow(label, flow)
+        ops = [_op(desc) for desc in blocks[0].ops]
+        _check_types(label, blocks[0].vars, ops)
         _read_variables(program, blocks[0].vars)
-        _read_ops(program, map(_op, blocks[0].ops))
+        _read_ops(program, ops)
     program.require_outputs()
     return program
 
 
 def _is_control_flow(desc: Any) -> bool:
     return desc.type in _CONTROL_FLOW or any(attr.type in _BLOCKS for attr in desc.attrs)
+
+
+def _check_types(label: str, variables: Iterable[Any], ops: Sequence[Op]) -> None:
+    """An inner variable that is no tensor is left to its ops, which are then reported as unknown."""
+    writers = {name: op.type for op in reversed(ops) for name in op.writes}
+    for variable in variables:
+        name, kind, element = variable.name.decode(), variable.type.type, variable.type.dense.tensor.data_type
+        what = "weight" if variable.persistable else "input" if writers.get(name) == "feed" else "tensor"
+        if kind in _CONTAINERS and what != "tensor":
+            raise unsupported_type(label, f"the {what} {name!r}", _CONTAINERS[kind])
+        if element in UNSUPPORTED_TYPES and (variable.persistable or name in writers):
+            raise unsupported_type(label, f"the {what} {name!r}", UNSUPPORTED_TYPES[element])
 
 
 def _read_variables(program: Program, variables: Iterable[Any]) -> None:

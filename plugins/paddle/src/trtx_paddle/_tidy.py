@@ -61,8 +61,8 @@ def tidy(op: Op, converter: Converter | None, needed: Container[str]) -> Op:
         for name, value in op.attrs.items()
         if (name in known or not _is_harmless(op, name, value)) and not _is_default_layout(name, value, known)
     }
-    if "is_test" in known:  # Paddle's predictor sets it too, whatever the file says
-        attrs["is_test"] = True
+    if "is_test" in known:  # old files omit it
+        attrs.setdefault("is_test", True)
     return Op(op.type, inputs, _outputs(op, converter, needed), attrs)
 
 

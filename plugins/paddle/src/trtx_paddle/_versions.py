@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trtx import Op
-from trtx_paddle._program import Program, reads, rename, warn_of_state
+from trtx_paddle._program import Program, Write, reads, rename, warn_of_state
 
 # Outputs that only training changes. Such an output is often the op's own weight, which a second op may read.
 _TRAINING_STATE = {"MeanOut", "VarianceOut", "OutState", "OutAccum", "DropoutState"}
@@ -33,6 +33,7 @@ def single_assignment(program: Program, names: Names) -> Program:
     types, weights = dict(program.types), dict(program.weights)
     current: dict[str, str] = {}
     seen: set[str] = set()
+    writes = dict(program.writes)
     for index, op in enumerate(ops):
         seen.update(reads(op))
         written = {}
@@ -46,10 +47,28 @@ def single_assignment(program: Program, names: Names) -> Program:
             written[name] = names.like(name) if writes_left[name] or name in program.inputs or name in weights else name
             if name in types:
                 types[written[name]] = types[name]
+            if name in op.reads or (op.type == "assign" and (name in current or name in seen)):  # not a mere reuse
+                writes[written[name]] = Write(current.get(name, name), written[name])
         ops[index] = rename(op, current, written)
         current.update(written)
     outputs = [current.get(name, name) for name in program.outputs]
-    return replace(program, weights=weights, ops=ops, outputs=outputs, types=types)
+    program = replace(program, weights=weights, ops=ops, outputs=outputs, types=types)
+    return replace(program, writes=writes if program.is_json else _item_assignments(program) | writes)
+
+
+def _item_assignments(program: Program) -> dict[str, Write]:
+    """Paddle 2.6 exports `x[i] = y` with a new variable for the result, which stands for `x` from there on.
+
+    `slice_scatter` and `select_scatter` export the same op, but leave `x` as it is.
+    """
+    writes, read_later = {}, set(program.outputs)
+    for op in reversed(program.ops):
+        if op.type == "set_value" and "Input" in op.inputs and op.writes:
+            target, result = op.inputs["Input"][0], op.writes[0]
+            if target not in read_later and "_scatter" not in result:
+                writes[result] = Write(target, result, is_in_place=False)
+        read_later.update(reads(op))
+    return writes
 
 
 def _without_state(op: Op, program: Program) -> Op:

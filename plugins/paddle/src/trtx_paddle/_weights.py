@@ -12,7 +12,7 @@ from trtx import Array, TensorType, TrtxError
 from trtx.ext import check_limit, is_float
 from trtx_paddle import _files
 from trtx_paddle._messages import parse
-from trtx_paddle._program import DTYPES, MAX_RANK, Program
+from trtx_paddle._program import DTYPES, MAX_RANK, UNSUPPORTED_TYPES, Program, unsupported_type
 
 _SAME_EXPORT = "Use the graph and the weights of the same export."
 _MAX_LOD_LEVELS = 64
@@ -41,6 +41,8 @@ class _Records:
             self._file.seek(self._claim(int.from_bytes(self._take(8, name), "little"), name), io.SEEK_CUR)
         version, length = struct.unpack("<II", self._take(8, name))
         desc = parse("TensorDesc", self._take(length, name))
+        if not version and desc.data_type in UNSUPPORTED_TYPES:
+            raise unsupported_type(self.label, f"the weight {name!r}", UNSUPPORTED_TYPES[desc.data_type])
         if version or not length or desc.data_type not in DTYPES:
             raise ValueError("its type is unknown")
         if len(desc.dims) > MAX_RANK or min(desc.dims, default=0) < 0:

@@ -17,6 +17,7 @@ from trtx import Op, TrtxError
 from trtx.ext import Registry
 from trtx_paddle._program import Variable
 from trtx_paddle._spellings import math, nn, tensor
+from trtx_paddle._spellings.releases import older_spellings
 
 HOOK = "trtx_paddle_spellings"
 BUILT_IN = {**math.SPELLINGS, **nn.SPELLINGS, **tensor.SPELLINGS}
@@ -42,9 +43,9 @@ class _Spelling:
 class Spellings:
     """The built-in spellings and those of other packages, which win."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, version: int) -> None:
         self._converters = registry.converters
-        self._texts = dict(BUILT_IN)
+        self._texts = BUILT_IN | older_spellings(version)
         claims: dict[str, str] = {}
         for package, (kind, text) in registry.offers(HOOK, tuple):
             if kind in claims and self._texts[kind] != text:

@@ -75,7 +75,9 @@ class Config:
             options.model_dir = os.fspath(model)
         elif Path(model).is_dir():
             prefix = Path(model, params)
-            options.prog_file = f"{prefix}.json" if Path(f"{prefix}.json").is_file() else f"{prefix}.pdmodel"
+            found = [file for file in (f"{prefix}.json", f"{prefix}.pdmodel") if Path(file).is_file()]
+            # The loader refuses a prefix that stands for both.
+            options.prog_file = str(prefix) if len(found) > 1 else next(iter(found), f"{prefix}.pdmodel")
             options.params_file = f"{prefix}.pdiparams"
         else:
             options.prog_file, options.params_file = os.fspath(model), os.fspath(params)
