@@ -78,6 +78,8 @@ def test_all_programs_can_be_written(trtx):
         (["unknown"], "Nothing was scanned"),
         (["right", "--kernels=some"], "auto, never, always"),
         (["right", "--out=site/toys.py/x"], "is a file"),
+        (["right", "--json=site/toys.py"], "exists and is not a report"),
+        (["right", "--json=new/"], "it is a folder"),
     ],
 )
 def test_bad_input_has_status_2(trtx, words, text):
