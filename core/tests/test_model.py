@@ -1,5 +1,7 @@
 """What a caller can pass to `compile` and `run`."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -49,6 +51,11 @@ def test_any_layout_reaches_the_device_contiguous_and_in_the_inputs_type(model, 
         ({"x": np.ones((5, 3))}, None, "has the shape 5x3.*--shape"),
         ({"x": X}, {"z": X}, "no output 'z'. Its outputs: y"),
         ({"x": X}, X, "out must be a dict"),
+        ({"x": np.ma.masked_less(X, 0)}, None, "Input 'x' is a masked array"),
+        ({"x": list(np.ma.masked_less(X, 0))}, None, "Input 'x' is a masked array"),
+        ({"x": X}, {"y": np.ma.masked_less(X, 0)}, r"out\['y'\] is a masked array"),
+        ({"x": X}, {"y": np.broadcast_to(X, X.shape)}, r"out\['y'\] is read-only"),
+        ({"x": X}, {"y": X.tolist()}, r"out\['y'\] must be a NumPy array"),
     ],
 )
 def test_a_wrong_call_is_explained_and_leaves_the_model_usable(model, inputs, out, words):
@@ -114,6 +121,20 @@ def test_threads_get_their_own_results(model):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda n: model.run({"x": np.full((1 + n % 4, 3), float(n))})["y"], range(200)))
     assert [result.tolist() for result in results] == [[[n] * 3] * (1 + n % 4) for n in range(200)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_a_call_in_its_parent(model):
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(model._lock.acquire).result()
+        if not (child := os.fork()):
+            try:
+                signal.alarm(20)
+                os._exit(int(model.run({"x": X})["y"].sum()))
+            finally:
+                os._exit(1)
+        other_thread.submit(model._lock.release)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
 
 
 def test_a_closed_model_says_so(chain):

@@ -1,64 +1,356 @@
-"""The device's own code over a pretended driver and TensorRT runtime, in which every engine computes relu."""
+"""The device's own code over a pretended driver and TensorRT runtime, whose engines and kernels are Python functions.
+
+Streams are queues, and work runs only once something waits for it. So a missing wait shows as a wrong value.
+"""
 
 import ctypes
+import gc
 import importlib
+import itertools
+import mmap
 import sys
+from collections import Counter, deque
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 
-from trtx.ext import installed
+from trtx import Op, TensorType, UpTo, converter, hookimpl
+from trtx.ext import EngineStep, HostStep, Kernel, KernelStep, Launch, Program, Range, Registry, Status, installed
 
 SHAPE_BYTES = 50 << 20
+LIMIT = 1000
+"""A step with checks reports a fault for a value from here on, and an overflow for infinity."""
+CHECKS = (SimpleNamespace(message="too large", overflow=False), SimpleNamespace(message="left fp16", overflow=True))
+
+
+class CudaError(Exception):
+    """Like PyCUDA's, it is no RuntimeError."""
+
+
+class Stream:
+    def __init__(self, driver, *, green=False):
+        self.handle, self.green = next(driver.handles), green
+        self.work, self.queued, self.done = deque(), 0, 0
+        self.recording, self.waits = None, 0
+        driver.streams[self.handle] = self
+
+    def queue(self, work):
+        if self.recording is None:
+            self.work.append(work)
+            self.queued += 1
+        else:
+            self.recording.append(work)
+
+    def run(self, until):
+        while self.done < until:
+            self.work.popleft()()
+            self.done += 1
+
+    def synchronize(self):
+        assert self.recording is None
+        self.waits += 1
+        self.run(self.queued)
 
 
 class Driver:
-    """Device memory in host arrays. An address that was freed is a KeyError."""
+    """PyCUDA. Its memory is the host's, and starts as garbage. To touch what is not allocated is an error."""
 
-    Error = MemoryError = type("Error", (Exception,), {})
-    init = Device = Context = Stream = device_attribute = MagicMock()
+    Error = MemoryError = CudaError
+    init = Device = Context = device_attribute = MagicMock()
 
     def __init__(self):
-        self.memory = {}
+        self.memory, self.streams, self.handles = {}, {}, itertools.count(100)
+        self.streams[1] = Stream(self)
+        self.green_is_current = False
+        self.calls = Counter()
+
+    def Stream(self, flags=0):
+        return Stream(self, green=self.green_is_current)
+
+    def synchronize(self):
+        """As a neighbour does, or the driver when it frees memory."""
+        for stream in list(self.streams.values()):
+            stream.run(stream.queued)
+
+    def at(self, address, count, dtype=np.uint8):
+        nbytes = count * np.dtype(dtype).itemsize
+        for start, block in self.memory.items():
+            if start <= address and address + nbytes <= start + block.size:
+                return block[address - start :][:nbytes].view(dtype)
+        raise AssertionError("this memory is not allocated")
 
     def mem_alloc(self, nbytes):
-        block = np.zeros(nbytes, np.uint8)
-        address = block.ctypes.data
-        self.memory[address] = block
-        return MagicMock(__int__=lambda _: address, free=lambda: self.memory.pop(address))
+        room = np.full(nbytes + 256, 0x55, np.uint8)
+        block = room[-room.ctypes.data % 256 :][:nbytes]
+        self.memory[block.ctypes.data] = block
+        return Allocation(self, block.ctypes.data)
 
     def pagelocked_empty(self, nbytes, dtype):
-        return SimpleNamespace(base=MagicMock(), ctypes=np.zeros(nbytes, dtype).ctypes)
+        shared = np.frombuffer(mmap.mmap(-1, nbytes), dtype)  # as pinned memory is, between forks
+        shared.fill(0x55)
+        array = shared.view(type("Pinned", (np.ndarray,), {"base": MagicMock()}))
+        array.base.free.side_effect = self.synchronize
+        return array
 
     def memcpy_htod_async(self, address, source, stream):
-        self.memory[address][: source.size] = source
+        stream.queue(lambda: np.copyto(self.at(address, source.nbytes), np.frombuffer(source, np.uint8)))
 
     def memcpy_dtoh_async(self, target, address, stream):
-        ctypes.memmove(target.ctypes.data, self.memory[address].ctypes.data, target.nbytes)
+        self.calls["download"] += 1
+        stream.queue(partial(self.memcpy_dtoh, target, address))
+
+    def memcpy_dtoh(self, target, address):
+        target[:] = self.at(address, target.size)
+
+    def memcpy_dtod_async(self, target, source, nbytes, stream):
+        stream.queue(lambda: np.copyto(self.at(target, nbytes), self.at(source, nbytes)))
+
+    def memset_d32_async(self, address, value, count, stream):
+        stream.queue(lambda: self.at(address, count, np.int32).fill(value))
+
+    def module_from_buffer(self, cubin):
+        def launch(function, *args, stream, **_):
+            stream.queue(partial(function, self, *map(int, args)))
+
+        return SimpleNamespace(get_function=lambda name: partial(launch, KERNELS[name]))
+
+
+class Allocation:
+    def __init__(self, driver, address):
+        self.driver, self.address = driver, address
+
+    def __int__(self):
+        return self.address
+
+    def free(self):
+        self.driver.calls["free"] += 1
+        self.driver.synchronize()
+        del self.driver.memory[self.address]
+
+
+def pretended_bindings(driver, results):
+    """The functions of cuda-bindings. Each fails if `driver.failing` names it."""
+
+    def begin(stream, mode):
+        driver.streams[stream].recording = []
+
+    def end(stream):
+        graph, driver.streams[stream].recording = driver.streams[stream].recording, None
+        return graph
+
+    def launch(graph, stream):
+        for work in graph:
+            driver.streams[int(stream)].queue(work)
+
+    def record(event, stream):
+        event.marks = [(driver.streams[stream], driver.streams[stream].queued)]
+
+    def reach(marks):
+        for stream, until in marks:
+            stream.run(until)
+
+    functions = {
+        "cuEventCreate": lambda flags: SimpleNamespace(marks=[]),
+        "cuEventRecord": record,
+        "cuEventSynchronize": lambda event: reach(event.marks),
+        "cuStreamWaitEvent": lambda stream, event, _: driver.streams[stream].queue(partial(reach, event.marks)),
+        "cuStreamSynchronize": lambda stream: driver.streams[stream].synchronize(),
+        "cuStreamBeginCapture": begin,
+        "cuStreamEndCapture": end,
+        "cuGraphInstantiate": lambda graph, flags: graph,
+        "cuGraphNodeGetType": lambda node: driver.node_type,
+        "cuGraphLaunch": launch,
+        "cuCtxFromGreenCtx": lambda green: "green",
+        "cuCtxPushCurrent": lambda context: setattr(driver, "green_is_current", context == "green"),
+        "cuCtxPopCurrent": lambda: setattr(driver, "green_is_current", False),
+        "cuPointerGetAttribute": lambda attribute, address: 0,
+    }
+    for name in ("cuEventDestroy", "cuGraphDestroy", "cuGraphExecDestroy", "cuGraphUpload", "cuDeviceGet",
+                 "cuDeviceGetDevResource", "cuDevResourceGenerateDesc", "cuGreenCtxCreate"):  # fmt: skip
+        functions[name] = lambda *_: None
+
+    def call(name, *args):
+        driver.calls[name] += 1
+        value = functions[name](*args)
+        return results.CUDA_ERROR_OUT_OF_MEMORY if name in driver.failing else results.CUDA_SUCCESS, value
+
+    def query(event):
+        passed = all(stream.done >= until for stream, until in event.marks)
+        return (results.CUDA_SUCCESS if passed else results.CUDA_ERROR_NOT_READY,)
+
+    nodes = {"cuGraphGetNodes": lambda graph, count=0: (results.CUDA_SUCCESS, graph[:count], len(graph))}
+    return {name: partial(call, name) for name in functions} | nodes | {"cuEventQuery": query}
+
+
+def word_for(x):
+    return 2 if np.isinf(x).any() else int((x >= LIMIT).any())
 
 
 class Context:
-    """Keeps host memory for every shape that it has run, as one of TensorRT-RTX does."""
+    """Gives the sum of its inputs plus 1. It keeps host memory for every shape, as one of TensorRT-RTX does."""
 
-    def __init__(self, machine):
-        self.machine, self.addresses, self.met = machine, {}, set()
-        self.set_tensor_address = self.addresses.__setitem__
+    def __init__(self, machine, step):
+        self.machine, self.step, self.addresses, self.met, self.helpers = machine, step, {}, set(), []
+        self.shape = step.profiles[0][step.inputs[0]].opt
         machine.contexts += 1
+
+    def set_optimization_profile_async(self, profile, stream):
+        return "set_optimization_profile_async" not in self.machine.driver.failing
 
     def set_input_shape(self, name, shape):
         self.shape = shape
+        return "set_input_shape" not in self.machine.driver.failing
+
+    def set_tensor_address(self, name, address):
+        self.addresses[name] = address
+        return not address % 256 and "set_tensor_address" not in self.machine.driver.failing
+
+    def set_aux_streams(self, streams):
+        self.helpers = streams
 
     def get_tensor_shape(self, name):
         return self.shape
 
     def execute_async_v3(self, stream):
-        self.machine.rss += SHAPE_BYTES * (self.shape not in self.met)
-        self.met.add(self.shape)
-        x, y = (self.machine.driver.memory[at].view("float32")[: self.shape[0]] for at in self.addresses.values())
-        np.maximum(x, 0, out=y)
-        return True
+        machine, driver, step = self.machine, self.machine.driver, self.step
+        addresses, (size,) = dict(self.addresses), self.shape
+        machine.rss += SHAPE_BYTES * (size not in self.met)
+        self.met.add(size)
+        driver.calls["enqueue"] += 1
+        machine.on_enqueue(driver.streams[stream], [driver.streams[helper] for helper in self.helpers])
+
+        def run():
+            outputs = [driver.at(addresses[name], size, np.float32) for name in step.outputs]
+            for output in outputs:
+                output.fill(np.nan)  # so that an output in the place of an input shows
+            total = sum(driver.at(addresses[name], size, np.float32) for name in step.inputs)
+            for output in outputs:
+                output[:] = total + 1
+            if step.status:
+                driver.at(addresses[step.status.name], 1, np.int32)[0] = word_for(total)
+
+        driver.streams[stream].queue(run)
+        return "execute_async_v3" not in driver.failing
+
+
+def doubled(driver, x, y, size, status, count):
+    x = driver.at(x, size, np.float32)
+    driver.at(y, size, np.float32)[:] = 2 * x
+    if status and word_for(x):
+        driver.at(status, 1, np.int32)[0] = word_for(x)
+
+
+def positives(driver, x, y, size, status, count):
+    x = driver.at(x, size, np.float32)
+    driver.at(y, (x > 0).sum(), np.float32)[:] = x[x > 0]
+    driver.at(count, 1, np.int32)[0] = (x > 0).sum()
+
+
+KERNELS = {"doubled": doubled, "positives": positives}
+
+
+class Plugin:
+    @hookimpl
+    def trtx_converters(self):
+        return [converter(op, reference=lambda x: -x)(lambda net, x: x) for op in ("negated", *KERNELS)]
+
+    @hookimpl
+    def trtx_kernels(self):
+        def launches(name, call, x):
+            args = [x, call.outputs["Out"][0], np.int32(x.shape[0]), call.status, call.count]
+            return [Launch(name, [1], [1], args)]
+
+        def bounded(x):
+            return TensorType(x.dtype, [UpTo(x.shape[0])])
+
+        return [
+            Kernel("doubled", "", lambda x: x, partial(launches, "doubled")),
+            Kernel("positives", "", bounded, partial(launches, "positives"), if_empty={"Out": np.float32([-1])}),
+        ]
+
+
+def program_of(lines, outputs):
+    """Each line is a step, as in "y = engine x w". A "!" after its kind gives it checks."""
+    steps, inputs, written = [], {}, set()
+    for line in lines:
+        writes, (kind, *reads) = (tuple(side.split()) for side in line.split("="))
+        kind, status = kind.rstrip("!"), Status(f"{writes[0]}~status", CHECKS) if "!" in kind else None
+        op = Op(kind, {"X": reads}, {"Out": writes})
+        if kind == "engine":
+            profiles = ({name: Range((0,), (4,), (4096,)) for name in reads},) * 2
+            steps.append(EngineStep(tuple(reads), writes, profiles, (line,), {}, (), line.encode(), status=status))
+        else:
+            steps.append(KernelStep(op, writes, (), status) if kind in KERNELS else HostStep(op, writes, (), ""))
+        inputs.update((name, 0) for name in reads if name not in written)
+        written.update(writes)
+    dtypes = dict.fromkeys([*inputs, *written], np.dtype(np.float32))
+    return Program(tuple(inputs), tuple(outputs.split()), tuple(steps), {}, dtypes)
+
+
+class Foreign:
+    """Another library's array on the GPU, which is freed with no regard for queued work."""
+
+    def __init__(self, driver, values, offset=0, **interface):
+        self.driver, values = driver, np.float32(values)
+        self.block = int(driver.mem_alloc(values.nbytes + offset + 1))
+        self.values = driver.at(self.block + offset, values.size, np.float32)
+        self.values[:] = values
+        layout = {"shape": values.shape, "typestr": "<f4", "data": (self.block + offset, False), "version": 2}
+        self.__cuda_array_interface__ = layout | interface
+
+    def __del__(self):
+        del self.driver.memory[self.block]
+
+
+class Store(dict):
+    put = dict.__setitem__
+
+
+class Machine:
+    def __init__(self):
+        self.driver, self.config = Driver(), MagicMock()
+        self.config.create_runtime_cache.return_value.serialize.return_value = b"kernels"
+        self.contexts = self.rss = self.aux_streams = 0
+        self.on_enqueue = lambda stream, helpers: None
+        self.stream, self.array = partial(Stream, self.driver), partial(Foreign, self.driver)
+        self.steps, self.executables = {}, []
+
+    def engine(self, plan):
+        return SimpleNamespace(
+            create_runtime_config=lambda: self.config,
+            create_execution_context=lambda _: Context(self, self.steps[plan]),
+            get_device_memory_size_for_profile_v2=lambda _: 0,
+            num_aux_streams=self.aux_streams,
+        )
+
+    def load(self, *lines, outputs="y"):
+        """A function that calls this program as a model does, with the inputs as keywords."""
+        program = program_of(lines or ["y = engine x"], outputs)
+        self.steps.update({step.plan: step for step in program.engines})
+        executable = self.device.load(program, self.registry, Store())
+        self.executables.append(executable)
+
+        def run(stream=None, out=None, profile=0, **inputs):
+            taken = {name: self.device.adopt(x, stream) or np.float32(x) for name, x in inputs.items()}
+            return executable.run(taken, profile, stream=stream, out=out or {})
+
+        run.executable = executable
+        return run
+
+    def read(self, address, size, stream):
+        """A list that gets the values there once the stream has come this far."""
+        seen = []
+        stream.queue(lambda: seen.extend(self.driver.at(address, size, np.float32).tolist()))
+        return seen
+
+    @staticmethod
+    def dltensor(capsule, name=b"dltensor"):
+        """The address of the structure in a capsule."""
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
 
 
 def forget_package():
@@ -66,29 +358,37 @@ def forget_package():
     return {name: sys.modules.pop(name) for name in names}
 
 
-@pytest.fixture
-def machine(monkeypatch):
-    """`load` puts a program on it, and `config` is what every engine gives as its runtime configuration."""
-    pytest.importorskip("cuda.bindings")
-    machine = SimpleNamespace(driver=Driver(), config=MagicMock(), contexts=0, rss=0)
-    machine.config.create_runtime_cache.return_value.serialize.return_value = b"kernels"
-    monkeypatch.setitem(sys.modules, "pycuda", SimpleNamespace(driver=machine.driver))
-    monkeypatch.setitem(sys.modules, "pycuda.driver", machine.driver)
-    monkeypatch.setattr("psutil.Process", lambda: SimpleNamespace(memory_info=lambda: machine))
+@pytest.fixture(scope="session")
+def pretended_registry():
     installed()  # so that the registry keeps the real package
+    return Registry({"pretended": Plugin()})
+
+
+@pytest.fixture
+def machine(monkeypatch, pretended_registry):
+    bindings = pytest.importorskip("cuda.bindings.driver")
+    pytest.importorskip("cuda.core")  # before the bindings are replaced
+    machine = Machine()
+    driver, machine.registry = machine.driver, pretended_registry
+    driver.failing, driver.node_type = set(), bindings.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
+    for name, function in pretended_bindings(driver, bindings.CUresult).items():
+        monkeypatch.setattr(bindings, name, function)
+    monkeypatch.setitem(sys.modules, "pycuda", SimpleNamespace(driver=driver))
+    monkeypatch.setitem(sys.modules, "pycuda.driver", driver)
+    monkeypatch.setattr("psutil.Process", lambda: SimpleNamespace(memory_info=lambda: machine))
+    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "1GiB")
     real = forget_package()
+    gc.disable()  # a block that is freed in the middle of pretended work would run the work behind it
     try:
-        device, engine, session, stage = (
-            importlib.import_module(f"trtx_cuda.{name}") for name in ("device", "engine", "session", "stage")
-        )
-        engine.trt, engine.is_rtx, session.Stream, stage.capture = MagicMock(), lambda: True, MagicMock, lambda *_: None
-        engine.trt.Runtime().deserialize_cuda_engine.return_value = SimpleNamespace(
-            create_runtime_config=lambda: machine.config,
-            create_execution_context=lambda _: Context(machine),
-            get_device_memory_size_for_profile_v2=lambda _: 0,
-        )
-        machine.load = device.CudaDevice(0).load
+        device, engine, kernel = (importlib.import_module(f"trtx_cuda.{n}") for n in ("device", "engine", "kernel"))
+        engine.trt, engine.is_rtx = MagicMock(), lambda: True
+        engine.trt.Runtime().deserialize_cuda_engine = machine.engine
+        kernel.compile_source = lambda source, functions, capability: (b"cubin", functions)
+        machine.device = device.CudaDevice(0)
         yield machine
+        for executable in machine.executables:
+            executable.close()
     finally:
+        gc.enable()
         forget_package()
         sys.modules.update(real)

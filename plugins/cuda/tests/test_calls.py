@@ -1,111 +1,161 @@
 """What a model keeps from one call to the next. It needs no GPU: see conftest.py."""
 
-from itertools import pairwise
+import importlib
+import os
+import random
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import trtx
-from trtx import Graph, Op, TensorType
-from trtx.ext import installed
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*host")
+CHAIN = ["a = engine x", "b = doubled a", "c = engine b", "d = doubled c", "e = engine d", "y = doubled e"]
 
 
-class Store(dict):
-    put = dict.__setitem__
-
-
-@pytest.fixture
-def load(machine, monkeypatch):
-    """Loads relu as that many engines, with an op on the host between each two."""
-    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "100MiB")
-    loaded = []
-
-    def load(engines=1):
-        names = ["x", *(f"t{at}" for at in range(2 * engines - 2)), "y"]
-        ops = [Op(("relu", "abs")[at % 2], {"X": x}, {"Out": y}) for at, (x, y) in enumerate(pairwise(names))]
-        graph, shapes = Graph({"x": TensorType("float32", [-1])}, ops, ["y"]), {"x": ([1], [4], [4096])}
-        program = trtx.compile(graph, shapes=shapes, disable_ops=["abs"], device="simulator").program
-        assert len(program.engines) == engines
-        loaded.append(machine.load(program, installed(), Store()))
-        return loaded[-1]
-
-    yield load
-    for executable in loaded:
-        executable.close()
-
-
-def check(executable, size, seed=0, **out):
+def check(run, size, seed=0, **options):
     x = np.random.default_rng(seed).normal(size=size).astype("float32")
-    np.testing.assert_array_equal(executable.run({"x": x}, 0, stream=None, out=out)["y"], np.maximum(x, 0))
+    np.testing.assert_array_equal(run(x=x, **options)["y"], x + 1)
 
 
-def test_only_a_change_of_shape_places_the_tensors_again(load):
-    executable = load()
-    executable._session.execute = placing = Mock(wraps=executable._session.execute)
+def test_only_a_new_shape_places_the_tensors(machine, monkeypatch):
+    run, layout = machine.load(), importlib.import_module("trtx_cuda.placement").Layout
+    monkeypatch.setattr(layout, "plan", Mock(wraps=layout.plan))
     for seed, size in enumerate([4, 4, 4, 900, 900, 4]):
-        check(executable, size, seed)
-    assert placing.call_count == 3
+        check(run, size, seed)
+    assert layout.plan.call_count == 2
 
 
-def test_a_shape_keeps_its_addresses_after_larger_ones(load):
-    executable = load()
-
-    def addresses(size):
-        check(executable, size)
-        return executable._last_call().addresses
-
-    sizes = [100, 4, 900, 500, 4096]
-    assert [addresses(size) for size in sizes] == [addresses(size) for size in sizes]
-
-
-def test_large_blocks_are_freed_when_they_are_outgrown(load, machine, monkeypatch):
-    monkeypatch.setattr("trtx_cuda.session._UNMOVED_BYTES", 1024)
-    executable = load()
-    for size in (256, 512, 4096):
-        check(executable, size)
+def test_large_blocks_are_freed_when_they_are_outgrown(machine, monkeypatch):
+    monkeypatch.setattr("trtx_cuda.stages._UNMOVED_BYTES", 1024)
+    run = machine.load()
+    for size in (256, 512, 4096, 512):
+        check(run, size)
     assert sorted(block.size for block in machine.driver.memory.values()) == [256, 1024, 1024, 16384, 16384]
 
 
-def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(load, monkeypatch):
-    monkeypatch.setattr("trtx_cuda.session._UNMOVED_BYTES", 0)
-    executable = load()
-    check(executable, 4)
+def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(machine, monkeypatch):
+    monkeypatch.setattr("trtx_cuda.stages._UNMOVED_BYTES", 0)
+    run = machine.load()
+    check(run, 4)
     with pytest.raises(trtx.TrtxError, match="out="):
-        check(executable, 4096, y=np.empty(1, "float32"))
-    check(executable, 4, seed=1)
+        check(run, 4096, out={"y": np.empty(1, "float32")})
+    check(run, 4, seed=1)
 
 
-@pytest.mark.parametrize(("engines", "sizes"), [(1, 16), (2, 16), (6, 3), (17, 1)])
-def test_few_shapes_are_kept_however_many_engines_meet_them(load, machine, engines, sizes):
-    executable = load(engines)
-    for size in [*range(1, sizes + 1)] * 3:
-        check(executable, size)
-    assert machine.contexts == engines
+def test_tensors_that_are_never_alive_at_once_share_memory(machine):
+    run = machine.load(*CHAIN)
+    assert run(x=np.zeros(1024))["y"].tolist() == [14] * 1024
+    assert sorted(block.size for block in machine.driver.memory.values()) == [256, 4096, 4096, 4096]
 
 
-@pytest.mark.parametrize("engines", [1, 3])
-def test_many_shapes_are_forgotten(load, machine, engines):
-    executable = load(engines)
-    for size in range(1, 41):
-        check(executable, size)
-    assert machine.contexts == 3 * engines
+def test_a_tensor_outlasts_the_growth_of_its_slot_in_a_later_stage(machine, monkeypatch):
+    monkeypatch.setattr("trtx_cuda.stages._UNMOVED_BYTES", 0)
+    run = machine.load("a = engine x", "h = negated x", "y = engine a h", "z v = engine w", outputs="y z v")
+    results = run(x=[1, 2], w=np.ones(1024))
+    assert (results["y"].tolist(), results["z"].tolist()) == ([2, 2], [2] * 1024)
 
 
-def test_a_failure_while_forgetting_leaves_the_model_usable(load, machine):
-    executable = load()
-    for size in range(1, 18):
-        check(executable, size)
-    machine.config.create_runtime_cache.side_effect = MemoryError
-    with pytest.raises(MemoryError):
-        check(executable, 30)
-    machine.config.create_runtime_cache.side_effect = None
-    check(executable, 30)
+@pytest.mark.parametrize("seed", range(20))
+def test_any_program_gives_the_values_of_its_steps(machine, monkeypatch, seed):
+    monkeypatch.setattr("trtx_cuda.stages._UNMOVED_BYTES", 1024)
+    draw, names, lines = random.Random(seed), ["x"], []
+    for at in range(8):
+        kind = draw.choice(["engine", "engine", "engine!", "doubled", "doubled!", *["negated"] * (seed % 2)])
+        reads = draw.sample(names, min(len(names), 2 if "engine" in kind else 1))
+        lines.append(f"t{at} = {kind} {' '.join(reads)}")
+        names.append(f"t{at}")
+    outputs = draw.sample(names, 3)
+    run, stream = machine.load(*lines, outputs=" ".join(outputs)), machine.stream()
+    calls = []
+    for size in [3, 3, 3, 700, 3, 0, 2000, 700, 700, 700]:
+        values = {"x": np.float32([draw.randrange(3) for _ in range(size)])}
+        for line in lines:
+            name, _, kind, *reads = line.split()
+            total = sum(values[read] for read in reads)
+            values[name] = total + 1 if "engine" in kind else 2 * total if "doubled" in kind else -total
+        x = draw.choice([values["x"], machine.array(values["x"], offset=draw.choice([0, 4]))])
+        out = draw.choice([{}, {outputs[0]: np.empty(size, "f")}, {outputs[1]: machine.array(np.zeros(size))}])
+        calls.append((run(x=x, stream=draw.choice([None, stream]), out=out), values))
+    stream.synchronize()
+    for results, values in calls:
+        got = {name: np.asarray(getattr(array, "values", array)).tolist() for name, array in results.items()}
+        assert got == {name: values[name].tolist() for name in outputs}
 
 
-def test_an_unreadable_limit_is_named(load, monkeypatch):
-    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "lots")
-    with pytest.raises(trtx.TrtxError, match="'lots' of TRTX_SHAPE_MEMORY"):
-        load()
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize(("x", "kept"), [([1, -5, 2], [2, 3]), ([-5, -5, -5], [-1])])
+def test_a_count_decides_the_sizes_of_what_follows(machine, on_gpu, x, kept):
+    run = machine.load("a = engine! x", "p = positives a", "y = engine! p", outputs="p y")
+    for _ in range(3):
+        results = run(x=machine.array(x) if on_gpu else x, stream=machine.stream())
+        assert [np.asarray(array).tolist() for array in results.values()] == [kept, [one + 1 for one in kept]]
+
+
+@pytest.mark.parametrize(
+    "refusal", ["set_optimization_profile_async", "set_input_shape", "set_tensor_address", "execute_async_v3"]
+)
+def test_a_refusal_by_tensorrt_is_an_error_even_if_it_logs_nothing(machine, refusal):
+    run = machine.load()
+    machine.driver.failing = {refusal}
+    with pytest.raises(trtx.TrtxError, match="of y = engine x: it gives no reason"):
+        check(run, 5, profile=1)
+    machine.driver.failing = set()
+    check(run, 5, profile=1)
+
+
+def test_a_refused_cache_of_kernels_is_an_error(machine):
+    machine.config.set_runtime_cache.return_value = False
+    with pytest.raises(trtx.TrtxError, match="cannot load the engine"):
+        machine.load()
+
+
+def test_a_call_is_measured_without_its_copies_and_leaves_the_model_right(machine):
+    machine.driver.Event = lambda: Mock(time_since=lambda start: 1.0)
+    run = machine.load("a = engine x", "b = negated a", "c = engine b", "y = engine! c")
+    run(x=[1, 2])
+    before = machine.driver.calls.copy()
+    assert run.executable.device_seconds(10) == [1e-3] * 10
+    since = machine.driver.calls - before
+    assert (since["download"], since["cuGraphLaunch"] + since["cuStreamBeginCapture"]) == (2, 2 * 12)
+    assert run(x=[3, 4])["y"].tolist() == [-2, -3]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_why_and_frees_nothing(machine):
+    run = machine.load()
+    result = run(x=machine.array([1, 2]))["y"]
+    (kind,) = importlib.import_module("trtx_cuda").trtx_devices()
+    if not (child := os.fork()):
+        status = 1
+        try:
+            before = machine.driver.calls.copy()
+            for use in (lambda: run(x=[1]), result.numpy, machine.load, lambda: kind.open(0)):
+                with pytest.raises(trtx.TrtxError, match=r"forked.*spawn"):
+                    use()
+            run.executable.flush()
+            run.executable.close()
+            machine.executables.clear()
+            run = result = use = None
+            status = int(machine.driver.calls != before)
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    check(run, 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_has_its_own_copy_of_an_output(machine):
+    run, (reading, writing) = machine.load(), os.pipe()
+    dropped, kept = run(x=[1])["y"], run(x=[2])["y"]
+    if not (child := os.fork()):
+        try:
+            os.read(reading, 1)
+            kept += 10
+            os._exit(int(dropped[0] + kept[0]))
+        finally:
+            os._exit(1)
+    del dropped
+    run(x=[50])
+    os.write(writing, b"!")
+    assert (os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), kept[0]) == (15, 3)

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,6 +52,17 @@ def test_threads_get_their_own_results(model):
         check(result, image(seed))
 
 
+def test_models_on_several_threads_capture_and_run_at_once():
+    def work(thread):
+        with trtx.compile(GRAPH, shapes={"x": RANGE}, kernels="always") as own:
+            for seed, width in enumerate([8, 9, 10, 11] * 10):
+                x = image(100 * thread + seed, (1, 3, 8, width))
+                check(own.run({"x": x})["y"], x)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
 def test_shapes_and_profiles_may_alternate():
     small = ((1, 3, 2, 2), (1, 3, 3, 3), (1, 3, 3, 3))
     model = trtx.compile(GRAPH, shapes={"x": [small, RANGE]}, kernels="always")
@@ -60,7 +72,7 @@ def test_shapes_and_profiles_may_alternate():
 
 
 def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(monkeypatch):
-    monkeypatch.setattr("trtx_cuda.session._UNMOVED_BYTES", 0)
+    monkeypatch.setattr("trtx_cuda.stages._UNMOVED_BYTES", 0)
     model = trtx.compile(GRAPH, shapes={"x": RANGE})
     for seed in range(2):
         check(model.run({"x": image(seed)})["y"], image(seed))
@@ -75,12 +87,12 @@ def test_shapes_that_were_forgotten_to_free_memory_run_again(monkeypatch, cache)
     monkeypatch.setenv("TRTX_SHAPE_MEMORY", "0")
     small = ((1, 3, 2, 2), (1, 3, 3, 3), (1, 3, 3, 3))
     model = trtx.compile(GRAPH, shapes={"x": [small, RANGE]}, kernels="always", cache=cache)
-    engine = model.executable._session.runners[0]
-    first = engine._kernels
+    engine = model.executable._loaded.engines[0]
+    first = engine.kernels
     shapes = [RANGE[1], RANGE[1], small[0], *((1, 3, 8, width) for width in range(4, 24))]
     for seed, shape in enumerate(shapes * 2):
         check(model.run({"x": image(seed, shape)})["y"], image(seed, shape))
-    assert engine._kernels is not first or not is_rtx()
+    assert engine.kernels is not first or not is_rtx()
 
 
 @pytest.mark.parametrize("shapes", [RANGE[1], RANGE])
@@ -93,7 +105,7 @@ def test_a_model_that_is_opened_again_takes_the_kernels_that_it_left(tmp_path, s
     for seed in range(3):
         with trtx.open(tmp_path / "model.trtx") as opened:
             check(opened.run({"x": image(seed)})["y"], image(seed))
-            used.append(opened.executable._session.runners[0]._kernels)
+            used.append(opened.executable._loaded.engines[0].kernels)
     assert used[0] is used[1] is used[2]
 
 
@@ -203,7 +215,42 @@ def test_fp32_stays_true_beside_torch(order):
 @pytest.mark.parametrize(("error", "status"), [("ValueError", 1), ("KeyboardInterrupt", -2)])
 def test_the_process_exits_cleanly(error, status):
     done = run_program(
-        after=f"model.executable._session.download = lambda *_: exec('raise {error}'); model.run(dict(x=x))"
+        after=f"model.executable._lane.transfers.download = lambda *_: exec('raise {error}'); model.run(dict(x=x))"
     )
     assert done.returncode == status
     assert done.stderr.strip().endswith(error)
+
+
+FORK = """
+import os, sys
+y_before, (reading, writing) = y.copy(), os.pipe()
+if not (child := os.fork()):
+    for use in (lambda: model.run(dict(x=x)), lambda: trtx.compile(graph)):
+        try:
+            use()
+        except trtx.TrtxError as error:
+            print("forked" in str(error))
+    os.read(reading, 1)
+    print(np.array_equal(y, y_before))
+    sys.exit()
+del y
+model.run(dict(x=-x))
+os.write(writing, b"!")
+print(os.waitpid(child, 0)[1], np.array_equal(model.run(dict(x=x))["y"], y_before))
+"""
+
+
+def test_a_forked_child_is_refused_and_its_exit_leaves_the_parent_working():
+    done = run_program(before="import sys; sys.stdout.reconfigure(line_buffering=True)", after=FORK)
+    assert (done.returncode, done.stdout.split()[2:]) == (0, ["True", "True", "True", "0", "True"]), done.stderr
+    assert "CUDA" not in done.stderr
+
+
+def test_graphs_are_replayed(model, monkeypatch):
+    for seed in range(3):
+        model.run({"x": image(seed)})
+    from trtx_cuda.placement import Placement
+
+    monkeypatch.setattr("trtx_cuda.placement.time", SimpleNamespace(monotonic=lambda: -1))  # no graph is refreshed
+    monkeypatch.setattr(Placement, "enqueue", None)
+    check(model.run({"x": image(3)})["y"], image(3))

@@ -25,10 +25,25 @@ def check_out(out: Mapping[str, Any], outputs: Sequence[str]) -> None:
         raise TrtxError(f"out must be a dict of arrays by name, not {type(out).__name__}.")
     if unknown := [name for name in out if name not in outputs]:
         raise TrtxError(f"The model has no output {unknown[0]!r}. Its outputs: {', '.join(outputs)}.")
+    for name, array in out.items():
+        if _is_masked(array):
+            raise TrtxError(f"out[{name!r}] is a masked array, and a model cannot heed a mask. Give a plain array.")
+        if isinstance(array, np.ndarray) and not array.flags.writeable:
+            raise TrtxError(f"out[{name!r}] is read-only. Give an array that can be written to.")
+
+
+def _is_masked(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(isinstance(item, np.ma.MaskedArray) for item in value)
+    return isinstance(value, np.ma.MaskedArray)
 
 
 def host_array(name: str, value: Any, dtype: DType) -> Array:
     """A contiguous array of the input's type. Only another width of the same kind is converted, and only if it fits."""
+    if type(value) is not np.ndarray and _is_masked(value):
+        raise TrtxError(
+            f"Input {name!r} is a masked array, and a model cannot heed a mask. Replace it by its .filled(value)."
+        )
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

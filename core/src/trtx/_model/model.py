@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,7 @@ class Model:
         self._seen: list[tuple[int, Mapping[str, Shape]]] = []
         self._chosen: tuple[list[Shape] | None, int] = None, 0
         self._lock = threading.RLock()
+        _models.add(self)
         self._closed = False
         if progress:
             progress(f"Loading onto {self.device.description}")
@@ -115,3 +117,15 @@ class Model:
         self.executable.close()
         self.program, self.executable = program, executable
         self._seen.append(shapes)
+
+
+_models: weakref.WeakSet[Model] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that held a lock at a fork does not exist in the child, whose calls would wait for it for ever."""
+    for model in _models:
+        model._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)

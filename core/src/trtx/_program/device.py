@@ -14,7 +14,11 @@ class Executable(Protocol):
     """A program that is ready to run. Calls may come from any thread, but one at a time."""
 
     def run(self, inputs: Mapping[str, Any], profile: int, *, stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
-        """Inputs are checked already: contiguous NumPy arrays, or what `Device.adopt` gave, of the right types."""
+        """Inputs are checked already: contiguous NumPy arrays, or what `Device.adopt` gave, of the right types.
+
+        The arrays of `out` that are NumPy's can be written to. The inputs outlast a failed check, even if `out`
+        overlaps them. A call that does not wait for the device leaves its fault to a later `run`, or to `close`.
+        """
 
     def flush(self) -> None:
         """Put what has been compiled so far into the `KernelStore`."""

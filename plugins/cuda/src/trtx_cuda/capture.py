@@ -1,44 +1,51 @@
-"""CUDA graphs."""
+"""CUDA graphs, captured where no other thread can trip over the capture.
+
+While any stream of a context is capturing, CUDA refuses to synchronise that context, from any thread and in any capture
+mode. So only the streams of a green context are captured. Without one, work is queued launch by launch.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+import pycuda.driver as pycuda
 from cuda.bindings import driver as bindings
 
 from trtx import TrtxError
-from trtx_cuda.driver import Stream, checked
+from trtx_cuda.driver import Handle, checked
+from trtx_cuda.streams import Stream
 
 _NODE = bindings.CUgraphNodeType
 _SELF_CONTAINED = (_NODE.CU_GRAPH_NODE_TYPE_KERNEL, _NODE.CU_GRAPH_NODE_TYPE_MEMSET, _NODE.CU_GRAPH_NODE_TYPE_EMPTY)
+# So that other threads, and finalizers on this one, may go on allocating and freeing.
+_RELAXED = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
-class CapturedGraph:
+class CapturedGraph(Handle):
     """If it is `self_contained`, it copies nothing, such as sizes, from memory that a TensorRT context may rewrite."""
 
     def __init__(self, executable: Any, stream: Stream, *, self_contained: bool) -> None:
+        super().__init__(executable, bindings.cuGraphExecDestroy)
         self.self_contained = self_contained
-        self._executable, self._stream = executable, bindings.CUstream(stream.handle)
+        self._stream = bindings.CUstream(stream.handle)
 
     def upload(self) -> bool:
         """Spares the first launch from doing so. False if the GPU has no room for it."""
-        return not bindings.cuGraphUpload(self._executable, self._stream)[0]
+        return not bindings.cuGraphUpload(self.raw, self._stream)[0]
 
     def launch(self) -> None:
-        checked(bindings.cuGraphLaunch(self._executable, self._stream))
-
-    def __del__(self, destroy: Any = bindings.cuGraphExecDestroy) -> None:  # bound early, for the interpreter's exit
-        destroy(self._executable)
+        checked(bindings.cuGraphLaunch(self.raw, self._stream))
 
 
-def capture(stream: Stream, enqueue: Callable[[], None]) -> CapturedGraph | None:
+def capture(stream: Stream, enqueue: Callable[[Stream], None]) -> CapturedGraph | None:
     """What `enqueue` queues, as a graph that has not run yet; or None if that cannot be captured."""
-    # Relaxed, so that other threads, and finalizers on this one, may go on allocating and freeing.
-    checked(bindings.cuStreamBeginCapture(stream.handle, bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    if not stream.gpu.green_context:
+        return None
     complete = False
+    checked(bindings.cuStreamBeginCapture(stream.handle, _RELAXED))
     try:
-        enqueue()
+        enqueue(stream)
         complete = True
-    except (TrtxError, RuntimeError):
+    except (TrtxError, RuntimeError, pycuda.Error):
         pass  # the caller queues the work directly, where a real fault shows again
     finally:
         failed, graph = bindings.cuStreamEndCapture(stream.handle)

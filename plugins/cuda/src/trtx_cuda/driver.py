@@ -1,15 +1,16 @@
 """The CUDA driver: PyCUDA in each GPU's primary context, which PyTorch and CuPy share, and cuda-bindings beside it."""
 
 import functools
+import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import pycuda.driver as pycuda
 from cuda.bindings import driver as bindings
 
 from trtx import TrtxError
-
-LEGACY_STREAM = 1
+from trtx_cuda import forking
 
 
 class Gpu:
@@ -20,31 +21,58 @@ class Gpu:
         try:
             pycuda.init()
             device = pycuda.Device(index)
-            self._context = device.retain_primary_context()
+            self.context = device.retain_primary_context()
         except pycuda.Error as error:
             raise TrtxError(f"GPU {index} cannot be opened: {error}. Check nvidia-smi.") from error
         self.capability: tuple[int, int] = device.compute_capability()
         self.multiprocessors: int = device.get_attribute(pycuda.device_attribute.MULTIPROCESSOR_COUNT)
         self.description = f"{device.name()} (sm_{self.capability[0]}{self.capability[1]})"
+        with self:
+            self.green_context = _green_context(index)
+            """It shares the primary context's memory and kernels, and holds our streams."""
+        self.green_lock = threading.Lock()
+        """A green context may be current on only one thread at a time."""
         self.kept: dict[str, Any] = {}
         """What closed models have left for later ones, oldest first."""
-        weakref.finalize(self, self._drop_kept)  # at exit, after the models, while CUDA is still there
+        self.finalize(self, self.kept.clear)  # at exit, after the models, while CUDA is still there
 
-    def _drop_kept(self) -> None:
-        with self:
-            self.kept.clear()
+    def finalize(self, holder: object, release: Callable[..., object], *arguments: object) -> Any:
+        """As `weakref.finalize`, but with this GPU current, and never in a forked child."""
+        forking.protect(holder)
+        return weakref.finalize(holder, self._release, release, arguments)
+
+    def _release(self, release: Callable[..., object], arguments: tuple[object, ...]) -> None:
+        if not forking.inherited:
+            with self:
+                release(*arguments)
 
     def __enter__(self) -> None:
-        self._context.push()
+        if forking.inherited:
+            forking.refuse_child()
+        self.context.push()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         pycuda.Context.pop()
+        if error is None:
+            return
         if isinstance(error, pycuda.MemoryError):
             raise TrtxError(
                 f"{self.description} is out of memory ({error}). Free some, or use smaller shapes or fp16."
             ) from error
         if isinstance(error, pycuda.Error):
             raise TrtxError(f"CUDA failed on {self.description}: {error}") from error
+
+
+def _green_context(index: int) -> Any:
+    """One over all of the GPU's multiprocessors, or None where the driver gives none."""
+    try:
+        device = checked(bindings.cuDeviceGet(index))
+        resource = checked(bindings.cuDeviceGetDevResource(device, bindings.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM))
+        description = checked(bindings.cuDevResourceGenerateDesc([resource], 1))
+        flags = bindings.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+        return checked(bindings.cuCtxFromGreenCtx(checked(bindings.cuGreenCtxCreate(description, device, flags))))
+    except TrtxError:
+        return None
 
 
 @functools.cache
@@ -59,34 +87,12 @@ def checked(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
-def stream_handle(stream: Any) -> int:
-    """The handle of a stream of any library. The null stream is given as the legacy one, as DLPack wants."""
-    if hasattr(stream, "__cuda_stream__"):
-        protocol = stream.__cuda_stream__
-        return int((protocol() if callable(protocol) else protocol)[1]) or LEGACY_STREAM
-    handle = next((getattr(stream, name) for name in ("cuda_stream", "ptr", "handle") if hasattr(stream, name)), stream)
-    try:
-        return int(handle or 0) or LEGACY_STREAM
-    except (TypeError, ValueError):
-        raise TrtxError(f"stream must be a CUDA stream or its handle, not {stream!r}.") from None
+class Handle:
+    """An object of cuda-bindings that any thread may destroy, with no context current."""
 
+    def __init__(self, raw: Any, destroy: Callable[[Any], object]) -> None:
+        self.raw, self._destroy = raw, destroy
 
-class Stream:
-    """A model's own stream. All its work runs here, in order, so that calls can share scratch memory."""
-
-    def __init__(self) -> None:
-        self.raw = pycuda.Stream(int(bindings.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        self.handle: int = self.raw.handle
-        self._event = checked(bindings.cuEventCreate(bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-
-    def wait_for(self, other: int) -> None:
-        checked(bindings.cuEventRecord(self._event, other))
-        checked(bindings.cuStreamWaitEvent(self.handle, self._event, 0))
-
-    def hand_over(self, other: int) -> None:
-        checked(bindings.cuEventRecord(self._event, self.handle))
-        checked(bindings.cuStreamWaitEvent(other, self._event, 0))
-
-    def close(self) -> None:
-        bindings.cuEventDestroy(self._event)
-        del self.raw
+    def __del__(self, process: Any = forking) -> None:  # bound early, for the interpreter's exit
+        if not process.inherited and hasattr(self, "raw"):
+            self._destroy(self.raw)

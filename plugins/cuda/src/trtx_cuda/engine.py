@@ -1,4 +1,4 @@
-"""Runs one TensorRT engine."""
+"""A TensorRT engine, which is loaded once, and the context in which one call at a time runs it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,127 +7,149 @@ from typing import Any
 
 from trtx import TrtxError, trt
 from trtx.ext import EngineStep, KernelStore, explain, is_dynamic, is_rtx, logged_errors, logger
-from trtx_cuda.driver import Gpu, Stream
+from trtx_cuda.driver import Gpu
 from trtx_cuda.runtime_cache import RuntimeCache
+from trtx_cuda.streams import Stream
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Engine:
-    """An engine and its one context, whose scratch memory is lent to it."""
-
-    def __init__(self, step: EngineStep, store: KernelStore, gpu: Gpu, stream: Stream) -> None:
+    def __init__(self, step: EngineStep, store: KernelStore, gpu: Gpu) -> None:
         self.step, self.dynamic = step, is_dynamic(step)
-        self._store, self._gpu, self._stream = store, gpu, stream
-        self._kernels: RuntimeCache | None = None
+        self._store, self._gpu = store, gpu
+        self.kernels: RuntimeCache | None = None
+        self._config: Any = None
+        self._runtime = trt.Runtime(logger())
+        with logged_errors() as errors:
+            self.raw: Any = self._runtime.deserialize_cuda_engine(step.plan)
+        if not self.raw:
+            raise self._cannot_load(errors)
+
+    def create_context(self) -> Any:
+        """One whose scratch memory is lent to it."""
+        with logged_errors() as errors:
+            if self._config is None:
+                self._config = self._configure()
+            context = None if self._config is None else self.raw.create_execution_context(self._config)
+        if not context:
+            raise self._cannot_load(errors)
+        return context
+
+    def _configure(self) -> Any:
+        lent = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        if not is_rtx():
+            return lent
+        config = self.raw.create_runtime_config()
+        config.set_execution_context_allocation_strategy(lent)
+        old, self.kernels = self.kernels, None  # should renewing fail, the next try opens the stored kernels
+        if old:
+            self.kernels = old.renewed(config.create_runtime_cache, self._store)
+        else:
+            self.kernels = RuntimeCache.open(config.create_runtime_cache, self.step.plan, self._store, self._gpu)
+        return config if config.set_runtime_cache(self.kernels.raw) else None
+
+    def _cannot_load(self, errors: list[str]) -> TrtxError:
+        failure = explain(self.step, errors, "TensorRT cannot load the engine")
+        return TrtxError(f"{failure} The GPU may be out of memory or unsupported: see nvidia-smi and `trtx doctor`.")
+
+    def forget_shapes(self) -> None:
+        """Free what TensorRT keeps for the shapes so far. The engine's contexts must have been closed."""
+        self._config = None
+        self._config = self._configure()
+
+    def flush(self) -> None:
+        if self.kernels:
+            self.kernels.flush(self._store)
+
+    def close(self) -> None:
+        # The contexts have gone first, and the runtime goes last. Kernels need neither it nor the engine.
+        self._config = None
+        if self.kernels:
+            self.kernels.close(self._gpu)
+        self.kernels = self.raw = self._runtime = None
+
+
+class Context:
+    """An engine's context, for work that is ordered on `stream`."""
+
+    def __init__(self, engine: Engine, stream: Stream) -> None:
+        self.engine, self.step, self._stream = engine, engine.step, stream
+        self.raw = engine.create_context()
         self._profile = 0
         self._shapes: Shapes | None = None
         self.changes = 0
-        """How often the context's shapes have changed."""
-        self._runtime = trt.Runtime(logger())
-        self.raw: Any = None
-        self._load()
-
-    def _load(self) -> None:
-        with logged_errors() as errors:
-            self.raw = self.raw or self._runtime.deserialize_cuda_engine(self.step.plan)
-            self.context = self.raw and self._create_context()
-        if not self.context:
-            failure = explain(self.step, errors, "TensorRT cannot load the engine")
-            raise TrtxError(f"{failure} The GPU may be out of memory or unsupported: see nvidia-smi and `trtx doctor`.")
-
-    def _create_context(self) -> Any:
-        lent = self._config = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        if not is_rtx():
-            return self.raw.create_execution_context(lent)
-        self._config = self.raw.create_runtime_config()
-        self._config.set_execution_context_allocation_strategy(lent)
-        create = self._config.create_runtime_cache
-        old, self._kernels = self._kernels, None  # should renewing fail, the next try opens the stored kernels
-        if old:
-            self._kernels = old.renewed(create, self._store)
-        else:
-            self._kernels = RuntimeCache.open(create, self.step.plan, self._store, self._gpu)
-        self._config.set_runtime_cache(self._kernels.raw)
-        return self.raw.create_execution_context(self._config)
-
-    def forget_shapes(self) -> None:
-        """Free what TensorRT keeps for the shapes so far. Graphs that were captured from this engine are then void."""
-        if self.dynamic:
-            self.context, self._profile, self._shapes = None, 0, None
-            self._load()
+        """How often its shapes have changed."""
 
     def bind(self, profile: int, shapes: Shapes) -> "BoundEngine":
-        self.step.check(profile, shapes)
-        inputs, profile = {name: shapes[name] for name in self.step.inputs}, profile if self.dynamic else 0
+        step, engine = self.step, self.engine
+        step.check(profile, shapes)
+        inputs, profile = {name: shapes[name] for name in step.inputs}, profile if engine.dynamic else 0
+        outputs = None
         with logged_errors() as errors:
             try:
-                self.select(profile, inputs)
-                outputs = {name: tuple(self.context.get_tensor_shape(name)) for name in self.step.outputs}
-                if self.step.status:
-                    outputs[self.step.status.name] = (1,)
+                if self.select(profile, inputs):
+                    outputs = {name: tuple(self.raw.get_tensor_shape(name)) for name in step.outputs}
             except (RuntimeError, ValueError) as error:
                 errors.append(str(error))
-        if errors or any(-1 in shape for shape in outputs.values()):
+        if errors or outputs is None or any(-1 in shape for shape in outputs.values()):
             self._shapes = None
-            raise TrtxError(explain(self.step, errors, f"The shapes {inputs} do not fit the engine"))
-        if self._kernels:
-            self._kernels.meet((profile, *inputs.values()))
-        return BoundEngine(self, profile, inputs, outputs, self.raw.get_device_memory_size_for_profile_v2(profile))
+            raise TrtxError(explain(step, errors, f"The shapes {inputs} do not fit the engine"))
+        if engine.kernels:
+            engine.kernels.meet((profile, *inputs.values()))
+        return BoundEngine(self, profile, inputs, outputs, engine.raw.get_device_memory_size_for_profile_v2(profile))
 
-    def select(self, profile: int, shapes: Shapes) -> None:
-        if not self.dynamic or (profile, shapes) == (self._profile, self._shapes):
-            return
+    def select(self, profile: int, shapes: Shapes) -> bool:
+        """False if TensorRT refuses."""
+        if not self.engine.dynamic or (profile, shapes) == (self._profile, self._shapes):
+            return True
         self._shapes = None
         self.changes += 1
         if profile != self._profile:
-            self.context.set_optimization_profile_async(profile, self._stream.handle)
+            if not self.raw.set_optimization_profile_async(profile, self._stream.handle):
+                return False
             self._profile = profile
-        for name, shape in shapes.items():
-            self.context.set_input_shape(name, shape)
+        if not all(self.raw.set_input_shape(name, shape) for name, shape in shapes.items()):
+            return False
         self._shapes = shapes
+        return True
 
     @contextmanager
-    def spare_context(self) -> Iterator[Any]:
+    def spare(self) -> Iterator[Any]:
         """Run on a new context for a while."""
-        kept = self.context, self._profile
-        self.context = self.raw.create_execution_context(self._config)
+        kept = self.raw, self._profile
+        self.raw = self.engine.create_context()
         self._profile, self._shapes = 0, None
         try:
-            yield self.context
+            yield self.raw
         finally:
-            (self.context, self._profile), self._shapes = kept, None
-
-    def flush(self) -> None:
-        if self._kernels:
-            self._kernels.flush(self._store)
+            (self.raw, self._profile), self._shapes = kept, None
 
     def close(self) -> None:
-        # The context goes first, and the runtime last. Kernels need neither it nor the engine.
-        self.context = self._config = None
-        if self._kernels:
-            self._kernels.close(self._gpu)
-        self._kernels = self.raw = self._runtime = None
+        self.raw = None
 
 
 @dataclass(frozen=True)
 class BoundEngine:
     """An engine at one set of input shapes."""
 
-    runner: Engine
+    runner: Context
     profile: int
     inputs: Shapes
     outputs: Shapes
     scratch_bytes: int
     counted: tuple[str, ...] = ()
 
-    def enqueue(self, addresses: Mapping[str, int], scratch: int, stream: Stream) -> None:
-        context = self.runner.context
+    def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
+        context, step = self.runner.raw, self.runner.step
+        bindings = [*self.inputs, *self.outputs, *([step.status.name] if step.status else [])]
         with logged_errors() as errors:
-            self.runner.select(self.profile, self.inputs)
-            for name in (*self.inputs, *self.outputs):
-                context.set_tensor_address(name, addresses[name])
+            ready = self.runner.select(self.profile, self.inputs)
+            ready = ready and all(context.set_tensor_address(name, addresses[name]) for name in bindings)
             if self.scratch_bytes:
                 context.set_device_memory(scratch, self.scratch_bytes)
-            if not context.execute_async_v3(stream.handle):
-                raise TrtxError(explain(self.runner.step, errors, "TensorRT cannot run the engine"))
+            # TensorRT's own would be streams of the primary context, and would draw that into a capture.
+            if helpers := self.runner.engine.raw.num_aux_streams:
+                context.set_aux_streams(stream.helpers(helpers))
+            if not ready or not context.execute_async_v3(stream.handle):
+                raise TrtxError(explain(step, errors, "TensorRT cannot run the engine"))

@@ -11,16 +11,19 @@ import pycuda.driver as pycuda
 
 from trtx import Array, TensorType, TrtxError, UpTo
 from trtx.ext import Buffer, KernelCall, KernelStep, KernelStore, Launch, Program, Registry, Scratch, accepted, blaming
-from trtx_cuda.arrays import as_bytes
-from trtx_cuda.driver import Gpu, Stream
+from trtx_cuda.driver import Gpu
 from trtx_cuda.engine import Shapes
-from trtx_cuda.memory import Block, aligned
+from trtx_cuda.memory import Block, aligned, upload_constant
 from trtx_cuda.nvrtc import PRELUDE, compile_source
+from trtx_cuda.streams import Stream
 
 _DEFAULT_SHARED_BYTES = 48 << 10
+_COUNT = object()
 
 
 class KernelRunner:
+    """An op's compiled functions and tables, which are loaded once."""
+
     def __init__(self, step: KernelStep, program: Program, registry: Registry, store: KernelStore, gpu: Gpu) -> None:
         self.step = step
         self._program, self._store, self._gpu = program, store, gpu
@@ -45,22 +48,21 @@ class KernelRunner:
             outputs = {name: buffer(name, type_.shape) for name, type_ in types.items()}
             slots = {slot: [outputs[n] for n in names] for slot, names in op.outputs.items() if names[0] in outputs}
             status = Buffer(self.step.status.name, np.dtype(np.int32), (1,)) if self.step.status else None
-            outputs.update({status.name: status} if status else {})
             call = KernelCall(slots, Scratch(4), self._gpu.multiprocessors, status)
             buffers = self._converter.schema.arguments(op, lambda name: buffer(name, shapes[name]))
             launches = kernel.launches(call, *buffers, **accepted(kernel.launches, self._attrs))
             launches = [launch for launch in launches if all(launch.grid)]
             self._load(sorted({launch.function for launch in launches} - self._functions.keys()))
-            # The count comes first, where whoever reads it back can find it.
-            offsets, size = {call.count: 0}, aligned(call.count.nbytes)
+            counted = tuple(name for name, type_ in types.items() if type_.ndim and isinstance(type_.shape[0], UpTo))
+            offsets: dict[Scratch, object] = {call.count: _COUNT} if counted else {}
+            size = 0
             for scratch in (arg for launch in launches for arg in launch.args if isinstance(arg, Scratch)):
                 if scratch not in offsets:
                     offsets[scratch], size = size, size + aligned(scratch.nbytes)
             prepared = [self._prepare(launch, offsets) for launch in launches]
-        counted = tuple(name for name, type_ in types.items() if type_.ndim and isinstance(type_.shape[0], UpTo))
         return BoundKernel(self, {name: one.shape for name, one in outputs.items()}, size, counted, prepared)
 
-    def _prepare(self, launch: Launch, offsets: Mapping[Scratch, int]) -> "_Prepared":
+    def _prepare(self, launch: Launch, offsets: Mapping[Scratch, object]) -> "_Prepared":
         function, args = self._functions[launch.function], list[Any]()
         if launch.shared > self._shared_bytes.get(launch.function, _DEFAULT_SHARED_BYTES // 2):
             function.set_attribute(pycuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
@@ -101,16 +103,6 @@ class KernelRunner:
         self._tables.clear()
 
 
-def upload_constant(gpu: Gpu, array: Array) -> Block:
-    block = Block(gpu, aligned(array.nbytes), pinned=False)
-    if array.size:
-        # A blocking copy may return while its last part is still on its way.
-        stream = pycuda.Stream(1)
-        pycuda.memcpy_htod_async(block.address, as_bytes(np.ascontiguousarray(array)), stream)
-        stream.synchronize()
-    return block
-
-
 @dataclass(frozen=True)
 class _Prepared:
     function: Any
@@ -118,7 +110,7 @@ class _Prepared:
     block: tuple[int, ...]
     shared: int
     args: list[Any]
-    """A tensor's name, an offset into the scratch memory, or a NumPy scalar."""
+    """A tensor's name, an offset into the scratch memory, `_COUNT`, or a NumPy scalar."""
 
 
 @dataclass(frozen=True)
@@ -131,14 +123,14 @@ class BoundKernel:
     counted: tuple[str, ...]
     launches: list[_Prepared]
 
-    def enqueue(self, addresses: Mapping[str, int], scratch: int, stream: Stream) -> None:
-        if status := self.runner.step.status:
-            pycuda.memset_d32_async(addresses[status.name], 0, 1, stream.raw)
+    def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
+        def value(arg: Any) -> np.generic:
+            if isinstance(arg, np.generic):
+                return arg
+            return np.uint64(count if arg is _COUNT else addresses[arg] if isinstance(arg, str) else scratch + arg)
+
         if self.counted and not self.launches:
-            pycuda.memset_d32_async(scratch, 0, 1, stream.raw)
+            pycuda.memset_d32_async(count, 0, 1, stream.raw)
         for launch in self.launches:
-            values = [
-                arg if isinstance(arg, np.generic) else np.uint64(addresses[arg] if type(arg) is str else scratch + arg)
-                for arg in launch.args
-            ]
+            values = map(value, launch.args)
             launch.function(*values, grid=launch.grid, block=launch.block, shared=launch.shared, stream=stream.raw)

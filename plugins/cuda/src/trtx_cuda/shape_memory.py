@@ -1,45 +1,88 @@
-"""Watches the host memory that TensorRT-RTX keeps for every shape that an engine has met."""
+"""One budget, for the whole process, of the host memory that TensorRT-RTX keeps for every shape that it has met."""
 
 import ctypes
-import math
 import os
 import platform
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import psutil
 
 from trtx.ext import parse_bytes
+from trtx_cuda.host_memory import allowed_bytes
 
-_SHARE_OF_HOST = 5
-_FEWEST_SHAPES = 16  # so that no model forgets at every call, as when another thread took the memory
+_DEFAULT_SHARE, _LARGEST_SHARE = 5, 2  # a fifth, and half, of what the process may use
+_FEWEST_SHAPES = 16  # so that models do not forget at every call, as when another thread took the memory
 
 
-class ShapeMemory:
-    """Growth can hide in memory that the process freed earlier, so once it has met the limit, shapes are counted."""
-
+class Budget:
     def __init__(self) -> None:
-        default = psutil.virtual_memory().total // _SHARE_OF_HOST
-        self._limit = parse_bytes(os.environ.get("TRTX_SHAPE_MEMORY") or default, "TRTX_SHAPE_MEMORY")
-        self._nbytes = self._shapes = 0
-        self._most_shapes = math.inf
+        self._accounts: weakref.WeakKeyDictionary[Account, weakref.WeakMethod[Callable[[], bool]]]
+        self._accounts = weakref.WeakKeyDictionary()
+        self._limit = self._ceiling = 0
+        self._lock = threading.RLock()
+        self.exceeded = False
+
+    def open(self, forget: Callable[[], bool]) -> "Account":
+        """`forget` is a model's method. It forgets shapes and clears the account, or says False if it is busy."""
+        allowed = allowed_bytes()
+        wanted = parse_bytes(os.environ.get("TRTX_SHAPE_MEMORY") or allowed // _DEFAULT_SHARE, "TRTX_SHAPE_MEMORY")
+        with self._lock:
+            self._ceiling = allowed // _LARGEST_SHARE
+            self._limit = min(wanted, self._ceiling)
+            account = Account(self)
+            self._accounts[account] = weakref.WeakMethod(forget)
+        return account
+
+    def review(self) -> None:
+        with self._lock:
+            total = sum(account.nbytes for account in self._accounts)
+            grown = sum(account.grown for account in self._accounts)
+            # A model that forgot its only shape would meet it again at once.
+            spare = sum(max(account.shapes - 1, 0) for account in self._accounts)
+            self.exceeded = (total > self._limit and spare >= _FEWEST_SHAPES) or (grown > self._ceiling and spare > 0)
+
+    def settle(self) -> None:
+        """Have the models that hold the most forget their shapes, until the rest fit."""
+        with self._lock:
+            self.review()  # a model may have been closed since
+            for account, method in sorted(self._accounts.items(), key=lambda item: -item[0].nbytes):
+                if self.exceeded and account.shapes > 1 and (forget := method()):
+                    if not forget():
+                        return  # it is the next to go, when this or any other model is called again
+                    self.review()
+
+
+class Account:
+    """One model's share. Growth can hide in memory that was freed earlier, so shapes count at what they once took."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self.shapes = self.grown = 0
+        self._bytes_per_shape = 0
+
+    @property
+    def nbytes(self) -> int:
+        return max(self.grown, self.shapes * self._bytes_per_shape)
 
     @contextmanager
     def new_shape(self, *, counted: bool = False) -> Iterator[None]:
         """Around a stage's first run at a shape. A call has one shape, which an earlier stage may have `counted`."""
         before = psutil.Process().memory_info().rss
         yield
-        self._nbytes += psutil.Process().memory_info().rss - before
-        self._shapes += not counted
-        if self._nbytes > self._limit:
-            self._most_shapes = min(self._most_shapes, max(self._shapes, _FEWEST_SHAPES))
-
-    @property
-    def full(self) -> bool:
-        return self._shapes > self._most_shapes
+        self.grown += psutil.Process().memory_info().rss - before
+        self.shapes += not counted
+        self._budget.review()
 
     def clear(self) -> None:
-        """After the engines have forgotten their shapes."""
-        self._nbytes = self._shapes = 0
-        if platform.libc_ver()[0] == "glibc":  # it keeps freed pages, and reuses them so badly that the process grows
-            ctypes.CDLL(None).malloc_trim(0)
+        """After the engines have forgotten their shapes, or have been closed."""
+        if self.shapes:
+            self._bytes_per_shape = self.nbytes // self.shapes
+            self.shapes = self.grown = 0
+            if platform.libc_ver()[0] == "glibc":  # it keeps freed pages, and reuses them so badly that it grows
+                ctypes.CDLL(None).malloc_trim(0)
+
+
+BUDGET = Budget()

@@ -4,20 +4,21 @@ import json
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pycuda.driver as pycuda
 
 from trtx import trt
 from trtx.ext import HostStep
-from trtx_cuda.driver import Stream
+from trtx_cuda.call import Call
 from trtx_cuda.engine import BoundEngine
+from trtx_cuda.lane import Lane
 from trtx_cuda.nvrtc import compile_source
-from trtx_cuda.session import Call, Session
-from trtx_cuda.stage import Stage
+from trtx_cuda.placement import Placement
+from trtx_cuda.streams import Stream
 
 Rows = list[tuple[str, tuple[str, ...], float]]
 _SPIN = "__global__ void spin(long long cycles) { for (cycles += clock64(); clock64() < cycles;) {} }"
@@ -36,29 +37,53 @@ def _timed(stream: Stream, work: Callable[[], object], repeats: int) -> list[flo
     return [end.time_since(start) / 1e3 for start, end in pairwise(events)]
 
 
-def device_seconds(session: Session, call: Call, repeats: int) -> list[float]:
+def _traced(lane: Lane, call: Call) -> list[Placement | HostStep]:
+    trace: list[Placement | HostStep] = []
+    lane.run(call, trace)
+    return trace
+
+
+def _again(lane: Lane, call: Call, work: Placement | HostStep, launch: Callable[[Placement], None]) -> None:
+    """One part of a call that has run, without the copies of the call's inputs and outputs."""
+    if isinstance(work, HostStep):
+        lane.evaluate(work, call)
+        return
+    for copy in work.layout.uploads:
+        if copy.name not in lane.loaded.program.inputs:
+            lane.transfers.upload(call.arrays[copy.name], copy)
+    launch(work)
+    if work.stage.needs_host:
+        if work.stage.counted:
+            lane.download_report(work, call)
+        lane.stream.raw.synchronize()
+
+
+def device_seconds(lane: Lane, call: Call, repeats: int) -> list[float]:
+    trace = _traced(lane, call)
+
+    def launch(placement: Placement) -> None:
+        placement.launch(lane.stream)
+
     def work() -> None:
-        for part in call.work:
-            session.perform(part, call, Stage.launch)
+        for part in trace:
+            _again(lane, call, part, launch)
 
-    return _timed(session.stream, work, repeats)
+    return _timed(lane.stream, work, repeats)
 
 
-def attribute(session: Session, call: Call, repeats: int) -> Rows:
+def attribute(lane: Lane, call: Call, repeats: int) -> Rows:
     rows: Rows = []
-    cubin, (symbol,) = compile_source(_SPIN, ["spin"], session.gpu.capability)
+    stream = lane.stream
+    cubin, (symbol,) = compile_source(_SPIN, ["spin"], lane.loaded.gpu.capability)
     spin = pycuda.module_from_buffer(cubin).get_function(symbol)
 
     def hold(seconds: float) -> None:
         """Keep the GPU busy while work is queued. Else each short kernel is charged the time that its launch takes."""
-        spin(np.int64(seconds * _CYCLES_PER_SECOND), grid=(1, 1, 1), block=(1, 1, 1), stream=session.stream.raw)
+        spin(np.int64(seconds * _CYCLES_PER_SECOND), grid=(1, 1, 1), block=(1, 1, 1), stream=stream.raw)
 
-    def step_by_step(stage: Stage, addresses: Mapping[str, int], scratch: int, stream: Stream) -> None:
-        for step in stage.steps:
-
-            def enqueue(step: Any = step) -> None:
-                step.enqueue(addresses, scratch, stream)
-
+    def step_by_step(placement: Placement) -> None:
+        for index, step in enumerate(placement.stage.steps):
+            enqueue = partial(placement.enqueue_step, index, stream)
             if isinstance(step, BoundEngine):
                 rows.extend(_layers(step, enqueue, hold, stream, repeats))
             else:
@@ -66,9 +91,9 @@ def attribute(session: Session, call: Call, repeats: int) -> Rows:
                 seconds = sum(_timed(stream, enqueue, repeats)) / repeats
                 rows.append((f"{step.runner.step.op.type} kernel", step.runner.step.ops, seconds))
 
-    for part in call.work:
+    for part in _traced(lane, call):
         start = time.perf_counter()
-        session.perform(part, call, step_by_step)
+        _again(lane, call, part, step_by_step)
         if isinstance(part, HostStep):
             rows.append((f"{part.op.type} on the host", part.ops, time.perf_counter() - start))
     return rows
@@ -83,9 +108,9 @@ def _layers(
         def report_layer_time(self, name: str, milliseconds: float) -> None:
             seconds[name] += milliseconds / 1e3 / repeats
 
-    engine = step.runner
+    engine = step.runner.engine
     # A profiler cannot be taken off a context again, so it gets one of its own.
-    with engine.spare_context() as context:
+    with step.runner.spare() as context:
         enqueue()
         start = time.perf_counter()
         enqueue()

@@ -54,6 +54,8 @@ class Simulation:
 
     def run(self, inputs: Mapping[str, Any], profile: int, *, stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
         program = self._program
+        if foreign := [name for name, target in out.items() if not isinstance(target, np.ndarray)]:
+            raise TrtxError(f"On the simulator, out[{foreign[0]!r}] must be a NumPy array.")
         values = {**program.constants, **inputs}
         for step in program.steps:
             given = {name: values[name] for name in step.inputs}
@@ -111,9 +113,7 @@ def _blamed(fault: LayerFault, step: EngineStep) -> TrtxError:
     return TrtxError(f"{', '.join(step.layers.get(fault.layer) or [fault.layer])}: {fault}")
 
 
-def _check_target(name: str, target: Any, value: Array) -> None:
-    if not isinstance(target, np.ndarray) or not target.flags.writeable:
-        raise TrtxError(f"On the simulator, out[{name!r}] must be a NumPy array that can be written to.")
+def _check_target(name: str, target: Array, value: Array) -> None:
     if (target.shape, target.dtype) != (value.shape, value.dtype):
         raise TrtxError(
             f"out[{name!r}] must have shape {show_shape(value.shape)} and type {value.dtype}, "

@@ -1,0 +1,226 @@
+"""What one call at a time owns, and the one path that every call takes through a program's steps."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+import numpy as np
+import pycuda.driver as pycuda
+
+from trtx import TrtxError
+from trtx.ext import HostStep, KernelStep, evaluate
+from trtx_cuda.arrays import DeviceArray
+from trtx_cuda.backlog import Backlog, raise_earlier
+from trtx_cuda.call import Call, check_target
+from trtx_cuda.loaded import Loaded
+from trtx_cuda.memory import ALIGNMENT
+from trtx_cuda.placement import Placement
+from trtx_cuda.pools import DevicePool
+from trtx_cuda.shape_memory import Account
+from trtx_cuda.stage import Stage
+from trtx_cuda.stages import Stages
+from trtx_cuda.streams import Event, Stream
+from trtx_cuda.transfer import Transfers
+
+
+class Lane:
+    """A stream, with its contexts, buffers and graphs. Its calls run in order, so they can all use the same memory.
+
+    Every method needs the GPU to be current.
+    """
+
+    def __init__(self, loaded: Loaded, account: Account) -> None:
+        self.loaded, self._account = loaded, account
+        self.stream = Stream(loaded.gpu)
+        self.stages = Stages(loaded, self.stream)
+        self.transfers = Transfers(loaded.gpu, self.stream)
+        self._pool = DevicePool(loaded.gpu, self.stream)
+        self._backlog = Backlog(loaded.gpu, self.stream, loaded.status_words * ALIGNMENT)
+        self._event = Event()
+
+    def run(self, call: Call, trace: list[Placement | HostStep] | None = None) -> dict[str, Any]:
+        """The outputs. What was run for them is added to `trace`."""
+        if self._backlog.calls:
+            self._backlog.settle()
+        try:
+            if call.stream or call.gpu_inputs or call.targets:
+                self._join(call)
+            index, steps = 0, self.loaded.program.steps
+            while index < len(steps):
+                work: Any = steps[index]
+                if isinstance(work, HostStep):
+                    self.evaluate(work, call)
+                    index += 1
+                else:
+                    work = self._run_stage(index, call)
+                    index = work.stage.end
+                if trace is not None:
+                    trace.append(work)
+            return self._finish(call)
+        except BaseException:
+            with suppress(pycuda.Error):  # queued work still uses memory that is about to be given back
+                self.stream.raw.synchronize()
+            raise
+
+    def _join(self, call: Call) -> None:
+        """Queue the call behind the caller's work, and take its arrays on the GPU."""
+        awaited = {stream.handle for stream in (call.stream, *(one.stream for one in call.gpu_arrays)) if stream}
+        self._pool.collect(awaited)
+        for handle in awaited:
+            self._event.record(handle).delay(self.stream.handle)
+        for name, array in call.gpu_inputs.items():
+            call.addresses[name] = array.address
+            # An input that is also an output must outlast the writing of the other outputs.
+            if array.address % ALIGNMENT or not array.address or (call.aliased and name in call.gpu_outputs):
+                call.addresses[name] = self.stages.buffers.reserve(self.loaded.slots[name], array.nbytes).address
+                self.transfers.copy(call.addresses[name], array.address, array.nbytes)
+
+    def evaluate(self, step: HostStep, call: Call) -> None:
+        self._fetch(step.inputs, call)
+        if not call.is_idle:
+            self._wait(call)
+        results = evaluate(self.loaded.registry.converters[step.op.type], step.op, call.arrays.__getitem__)
+        for name, value in results.items():
+            call.arrays[name], call.shapes[name] = value, value.shape
+
+    def _run_stage(self, start: int, call: Call) -> Placement:
+        stage, placements = self.stages.at(start, call)
+        if call.gpu_outputs:
+            self._give_addresses(stage, call)
+        is_new = stage.dynamic and not placements
+        placement = self.stages.place(stage, placements, call)
+        layout, report = placement.layout, stage.report
+        for copy in layout.uploads:
+            self.transfers.upload(call.arrays[copy.name], copy)
+        if is_new:
+            with self._account.new_shape(counted=call.met_new_shape):
+                placement.launch(self.stream)
+            call.met_new_shape = True
+        else:
+            placement.launch(self.stream)
+        # From here to the wait, the host's time hides behind the GPU's.
+        call.is_idle = False
+        call.shapes.update(stage.shapes)
+        call.addresses.update(layout.addresses)
+        for name, address, nbytes, shape, dtype in layout.downloads:
+            call.arrays[name] = np.ndarray(shape, dtype, self.transfers.download(address, nbytes))
+        if report.nbytes and (call.waits or stage.needs_host):
+            call.arriving = report, (words := self.download_report(placement, call))
+            if stage.counted:
+                self._wait(call)
+                self._apply_count(stage, words[-1], call)
+        elif report.nbytes:
+            call.unread = report, layout.report
+        return placement
+
+    def _give_addresses(self, stage: Stage, call: Call) -> None:
+        """Have outputs written straight to the caller's arrays, or else to memory that can pass to the caller."""
+        for name in stage.results:
+            if name not in call.gpu_outputs:
+                continue
+            if (target := call.targets.get(name)) is not None and name not in stage.counted:
+                check_target(name, target, stage.shapes[name], call.dtype(name))
+                if target.nbytes and not target.address % ALIGNMENT and name not in call.aliased:
+                    call.addresses[name] = target.address
+                    continue
+            call.owners[name] = self._pool.lease(stage.nbytes[name])
+            call.addresses[name] = call.owners[name].block.address
+
+    def _apply_count(self, stage: Stage, count: int, call: Call) -> None:
+        for name in stage.counted:
+            bound, *rest = stage.shapes[name]
+            if not 0 <= count <= bound:
+                raise TrtxError(f"The kernel that writes {name!r} reports {count} rows of at most {bound}.")
+            call.shapes[name] = (count, *rest)
+        if not count:
+            op = cast(KernelStep, stage.steps[-1].runner.step).op
+            for slot, value in self.loaded.registry.kernels[op.type].if_empty.items():
+                for name in op.outputs.get(slot, ()):
+                    call.arrays[name], call.shapes[name] = value.astype(call.dtype(name)), value.shape
+                    del call.addresses[name]
+                    call.owners.pop(name, None)
+                    call.waits = True
+
+    def _finish(self, call: Call) -> dict[str, Any]:
+        results: dict[str, Any] = {}
+        for name in self.loaded.program.outputs:
+            if name not in call.arrays and name not in call.gpu_outputs:
+                self._fetch(self.loaded.program.outputs, call, skip=call.gpu_outputs)
+            results[name] = call.arrays.get(name)
+        if call.waits and not call.is_idle:
+            self._wait(call)
+        for name in self.loaded.borrowed_outputs:
+            if name not in call.gpu_outputs:
+                results[name] = results[name].copy()
+        if call.out or call.gpu_outputs:
+            for name, array in call.out.items():  # all of them, before any is written
+                check_target(name, call.targets.get(name, array), call.shapes[name], call.dtype(name))
+            results.update(self._deliver(call))
+            for name in call.out.keys() - call.targets.keys():
+                call.out[name][...] = results[name]
+            results.update(call.out)
+        return results
+
+    def _deliver(self, call: Call) -> dict[str, DeviceArray]:
+        """The outputs that stay on the GPU, ready for the caller's stream."""
+        results = {}
+        for name in call.gpu_outputs:
+            if (result := call.targets.get(name)) is None:
+                lease = call.owners.get(name) or self._pool.lease(call.nbytes(name))
+                result = DeviceArray(self.loaded.gpu, lease.block.address, call.shapes[name], call.dtype(name), lease)
+            if name not in call.addresses:
+                self.transfers.upload(call.arrays[name], call.copy(name, result.address))
+                call.is_idle = False
+            elif call.addresses[name] != result.address:
+                self.transfers.copy(result.address, call.addresses[name], result.nbytes)
+                call.is_idle = False
+            results[name] = result
+        verdicts = []
+        if call.stream and not call.waits:
+            given = call.gpu_arrays
+            verdicts = [*call.verdicts, self._backlog.add(call.unread, given, sum(one.nbytes for one in given))]
+            verdicts[-1].event.delay(call.stream.handle)
+        elif not call.is_idle:
+            self._wait(call)
+        for result in results.values():
+            result.filled_on(call.stream, verdicts)
+        return results
+
+    def download_report(self, placement: Placement, call: Call) -> memoryview:
+        report, passenger = placement.stage.report, placement.layout.passenger
+        raw = self.transfers.download(placement.layout.report, report.nbytes + (passenger.nbytes if passenger else 0))
+        if passenger:
+            call.arrays[passenger.name] = np.ndarray(passenger.shape, passenger.dtype, raw, report.nbytes)
+        return report.words(raw)
+
+    def _fetch(self, names: Sequence[str], call: Call, skip: Sequence[str] = ()) -> None:
+        """Download those that no stage has: inputs on the GPU, and tensors whose rows were counted."""
+        for name in [name for name in names if name not in call.arrays and name not in skip]:
+            raw = self.transfers.download(call.addresses[name], call.nbytes(name))
+            call.arrays[name] = np.ndarray(call.shapes[name], call.dtype(name), raw)
+            call.is_idle = False
+
+    def _wait(self, call: Call) -> None:
+        self.stream.raw.synchronize()
+        call.is_idle = True
+        if self._backlog.calls:
+            self._backlog.settle()
+        if call.verdicts:
+            raise_earlier(call.verdicts)
+        if call.arriving:
+            (report, words), call.arriving = call.arriving, None
+            report.check(words)
+
+    def forget_shapes(self) -> None:
+        self.stream.raw.synchronize()
+        self.stages.forget_shapes()
+
+    def close(self) -> None:
+        """Raises for an earlier call whose fault nobody has been told, after all is freed."""
+        with suppress(pycuda.Error):
+            self.stream.raw.synchronize()
+        try:
+            self._backlog.close()
+        finally:
+            for holder in (self.stages, self.transfers, self._pool, self.stream):
+                holder.close()

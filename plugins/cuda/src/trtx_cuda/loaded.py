@@ -1,0 +1,87 @@
+"""What a program loads onto a GPU once, for all its calls to share: engines, kernels and weights."""
+
+from collections.abc import Callable, Hashable
+from operator import itemgetter
+from typing import NamedTuple
+
+from trtx.ext import EngineStep, HostStep, KernelStep, KernelStore, Program, Registry
+from trtx_cuda.driver import Gpu
+from trtx_cuda.engine import Engine, Shapes
+from trtx_cuda.kernel import KernelRunner
+from trtx_cuda.liveness import assign_slots
+from trtx_cuda.memory import Block, upload_constant
+
+
+class Stretch(NamedTuple):
+    """The steps on the device from one of them up to the next host op."""
+
+    end: int
+    sizes: Callable[[Shapes], Hashable]
+    """Picks the shapes of what they read from before."""
+
+
+class Loaded:
+    """Every method needs the GPU to be current."""
+
+    def __init__(self, gpu: Gpu, program: Program, registry: Registry) -> None:
+        self.gpu, self.program, self.registry = gpu, program, registry
+        self.engines: dict[int, Engine] = {}
+        self.kernels: dict[int, KernelRunner] = {}
+        self._constants: dict[str, Block] = {}
+        self.constant_addresses: dict[str, int] = {}
+        self.constant_shapes = {name: value.shape for name, value in program.constants.items()}
+        self.slots = assign_slots(program)
+        self.stretches = _stretches(program)
+        on_device = [step for step in program.steps if not isinstance(step, HostStep)]
+        self.status_words = sum(step.status is not None for step in on_device)
+        written = {name for step in on_device for name in step.outputs}
+        self.borrowed_outputs = [name for name in program.outputs if name not in written]
+        """Those that may be, or be views of, an input or a constant."""
+        self.read_on_host = {name for step in program.fallbacks for name in step.inputs}
+
+    def load(self, store: KernelStore) -> None:
+        program = self.program
+        for index, step in enumerate(program.steps):
+            if isinstance(step, EngineStep):
+                self.engines[index] = Engine(step, store, self.gpu)
+            elif isinstance(step, KernelStep):
+                self.kernels[index] = KernelRunner(step, program, self.registry, store, self.gpu)
+                for name in (program.constants.keys() & step.inputs) - self._constants.keys():
+                    value = program.constants[name].astype(program.dtypes[name], copy=False)
+                    self._constants[name] = upload_constant(self.gpu, value)
+                    self.constant_addresses[name] = self._constants[name].address
+
+    @property
+    def nbytes(self) -> int:
+        plans = sum(len(step.plan) for step in self.program.engines)
+        return plans + sum(block.nbytes for block in self._constants.values())
+
+    def forget_shapes(self) -> None:
+        """After every lane has."""
+        for engine in self.engines.values():
+            if engine.dynamic:
+                engine.forget_shapes()
+
+    def flush(self) -> None:
+        for engine in self.engines.values():
+            engine.flush()
+
+    def close(self) -> None:
+        for engine in self.engines.values():
+            engine.close()
+        for kernel in self.kernels.values():
+            kernel.close()
+        self.engines.clear()
+        self.kernels.clear()
+        self._constants.clear()
+
+
+def _stretches(program: Program) -> dict[int, Stretch]:
+    stretches, end, reads = {}, len(program.steps), set[str]()
+    for index, step in reversed(list(enumerate(program.steps))):
+        if isinstance(step, HostStep):
+            end, reads = index, set()
+        else:
+            reads = (reads - set(step.outputs)) | set(step.inputs)
+            stretches[index] = Stretch(end, itemgetter(*reads) if reads else lambda shapes: ())
+    return stretches

@@ -1,0 +1,102 @@
+"""A stage at one set of addresses: where its tensors lie, what crosses to and from the host, and its CUDA graph."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import pycuda.driver as pycuda
+
+from trtx_cuda.call import Call
+from trtx_cuda.capture import CapturedGraph, capture
+from trtx_cuda.loaded import Loaded
+from trtx_cuda.memory import Buffers
+from trtx_cuda.stage import Stage
+from trtx_cuda.streams import Stream
+from trtx_cuda.transfer import Copy
+
+_REFRESH_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Layout:
+    addresses: dict[str, int]
+    """Of every tensor and status word that the stage reads or writes."""
+    scratch: int
+    report: int
+    uploads: tuple[Copy, ...]
+    downloads: tuple[Copy, ...]
+    passenger: Copy | None
+    """A further tensor for the host. It lies right behind the report, so that one copy brings both."""
+
+    @classmethod
+    def plan(cls, loaded: Loaded, stage: Stage, call: Call, buffers: Buffers) -> "Layout":
+        """Find room in `buffers` for the tensors that `call` has not yet given an address."""
+        addresses = {name: call.addresses[name] for name in stage.edge if name in call.addresses}
+        uploads = tuple(name for name in stage.inputs if name not in addresses)
+        nbytes = {name: call.nbytes(name) for name in uploads}
+        nbytes.update((name, size) for name, size in stage.nbytes.items() if name not in addresses)
+        downloads = [name for name in stage.shapes if name not in stage.counted and call.is_wanted_on_host(name)]
+        report, passenger = 0, None
+        if stage.report.nbytes:
+            passenger = min((name for name in downloads if name in nbytes), key=nbytes.__getitem__, default=None)
+            room = stage.report.nbytes + (0 if passenger is None else max(nbytes.pop(passenger), 1))
+            report = buffers.reserve(("report", stage.start), room).address
+            addresses.update(stage.report.addresses(report))
+            if passenger is not None:
+                addresses[passenger] = report + stage.report.nbytes
+                downloads.remove(passenger)
+        slots: dict[Hashable, list[str]] = defaultdict(list)
+        for name in nbytes:
+            slots[loaded.slots.get(name, name)].append(name)
+        for slot, names in slots.items():
+            addresses.update(dict.fromkeys(names, buffers.reserve(slot, max(map(nbytes.__getitem__, names))).address))
+        scratch = buffers.reserve(("scratch",), stage.scratch_bytes).address
+
+        def download(name: str) -> Copy:
+            return Copy(name, addresses[name], stage.nbytes[name], stage.shapes[name], call.dtype(name))
+
+        inward, outward = tuple(call.copy(name, addresses[name]) for name in uploads), tuple(map(download, downloads))
+        return cls(addresses, scratch, report, inward, outward, None if passenger is None else download(passenger))
+
+
+class Placement:
+    """Queues the stage, as a graph from its `due`-th launch on."""
+
+    def __init__(self, stage: Stage, layout: Layout, *, due: float) -> None:
+        self.stage, self.layout = stage, layout
+        self.drops = -1
+        """`Buffers.drops` when the layout was last known to hold."""
+        self._graph: CapturedGraph | None = None
+        self._changes = self._uses = 0
+        self._due, self._not_before = due, 0.0
+
+    def launch(self, stream: Stream) -> None:
+        self._uses += 1
+        if self._graph and not self._graph.self_contained and self._changes != self._shape_changes():
+            self._graph, self._due, self._not_before = None, self._uses + 1, 0.0
+        if self._uses >= self._due and time.monotonic() >= self._not_before:
+            self.enqueue(stream)  # TensorRT defers work to the first run, which is not captured
+            self._graph = capture(stream, self.enqueue)
+            self._changes = self._shape_changes()
+            # TensorRT-RTX starts a dynamic shape on generic kernels, and compiles better ones in the background.
+            self._due = 2 * self._uses + 8 if self.stage.dynamic or not self._graph else math.inf
+            self._not_before = time.monotonic() + _REFRESH_SECONDS
+        elif self._graph:
+            self._graph.launch()
+        else:
+            self.enqueue(stream)
+
+    def enqueue(self, stream: Stream) -> None:
+        if self.stage.clears_report:
+            pycuda.memset_d32_async(self.layout.report, 0, self.stage.report.nbytes // 4, stream.raw)
+        for index in range(len(self.stage.steps)):
+            self.enqueue_step(index, stream)
+
+    def enqueue_step(self, index: int, stream: Stream) -> None:
+        layout, count = self.layout, self.layout.report + self.stage.report.count_offset
+        self.stage.steps[index].enqueue(layout.addresses, layout.scratch, count, stream)
+
+    def _shape_changes(self) -> int:
+        return sum(context.changes for context in self.stage.dynamic)

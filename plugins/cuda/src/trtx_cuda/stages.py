@@ -1,0 +1,78 @@
+"""The stages that a lane has met, with the contexts, buffers and graphs that they run on."""
+
+from collections import OrderedDict
+
+from trtx_cuda.call import Call
+from trtx_cuda.engine import Context
+from trtx_cuda.kernel import KernelRunner
+from trtx_cuda.loaded import Loaded
+from trtx_cuda.memory import Buffers
+from trtx_cuda.placement import Layout, Placement
+from trtx_cuda.stage import Stage
+from trtx_cuda.streams import Stream
+
+_STAGES = 512
+_PLACEMENTS_PER_STAGE = 8
+# A shape whose tensors move loses its CUDA graph. Above this size, copying a tensor costs more than capturing again.
+_UNMOVED_BYTES = 32 << 20
+
+Placements = OrderedDict[tuple[int | None, ...], Placement]
+
+
+class Stages:
+    """Keeps those that were used last."""
+
+    def __init__(self, loaded: Loaded, stream: Stream) -> None:
+        self._loaded, self._stream = loaded, stream
+        self.buffers = Buffers(loaded.gpu, kept_bytes=_UNMOVED_BYTES)
+        self._contexts: dict[int, Context] = {}
+        self._stages: OrderedDict[object, tuple[Stage, Placements]] = OrderedDict()
+
+    def runner(self, index: int) -> Context | KernelRunner:
+        if index in self._loaded.kernels:
+            return self._loaded.kernels[index]
+        if index not in self._contexts:
+            self._contexts[index] = Context(self._loaded.engines[index], self._stream)
+        return self._contexts[index]
+
+    def at(self, start: int, call: Call) -> tuple[Stage, Placements]:
+        """The stage that begins with this step, at the call's shapes."""
+        end, sizes = self._loaded.stretches[start]
+        key = start, call.profile, sizes(call.shapes)
+        if found := self._stages.get(key):
+            self._stages.move_to_end(key)
+            return found
+        runners = [self.runner(index) for index in range(start, end)]
+        found = self._stages[key] = Stage(self._loaded, start, runners, call.profile, call.shapes), OrderedDict()
+        if len(self._stages) > _STAGES:
+            self._stages.popitem(last=False)
+        return found
+
+    def place(self, stage: Stage, placements: Placements, call: Call) -> Placement:
+        """The stage around the addresses that the call has so far."""
+        key = tuple(map(call.addresses.get, stage.edge))
+        placement = placements.get(key)
+        if placement is None or placement.drops != self.buffers.drops:
+            if stage.start:  # a block that this stage outgrows may hold a tensor that an earlier one left
+                call.owners[stage] = self.buffers.blocks
+            layout = Layout.plan(self._loaded, stage, call, self.buffers)
+            if placement is None or placement.layout != layout:
+                # A caller's arrays may never come again, so only the first addresses are captured at once.
+                placement = placements[key] = Placement(stage, layout, due=2 if placements else 1)
+                if len(placements) > _PLACEMENTS_PER_STAGE:
+                    placements.popitem(last=False)
+            placement.drops = self.buffers.drops
+        placements.move_to_end(key)
+        return placement
+
+    def forget_shapes(self) -> None:
+        """Drop the graphs, and the contexts that hold memory for each shape."""
+        self._stages.clear()
+        for index in [index for index, context in self._contexts.items() if context.engine.dynamic]:
+            self._contexts.pop(index).close()
+
+    def close(self) -> None:
+        self._stages.clear()
+        while self._contexts:
+            self._contexts.popitem()[1].close()
+        self.buffers.clear()

@@ -1,0 +1,96 @@
+"""Streams, ours and the caller's, and the events that order them."""
+
+from typing import Any
+
+import pycuda.driver as pycuda
+from cuda.bindings import driver as bindings
+
+from trtx import TrtxError
+from trtx_cuda.driver import Gpu, Handle, checked
+
+LEGACY_STREAM = 1
+PER_THREAD_STREAM = 2  # another stream on each thread
+_HANDLE_ATTRIBUTES = ("cuda_stream", "ptr", "handle")
+
+
+class Event(Handle):
+    """The end of the work that was queued when it was last recorded."""
+
+    def __init__(self) -> None:
+        created = bindings.cuEventCreate(bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        super().__init__(checked(created), bindings.cuEventDestroy)
+
+    def record(self, stream: int) -> "Event":
+        checked(bindings.cuEventRecord(self.raw, stream))
+        return self
+
+    def delay(self, stream: int) -> None:
+        """Make the stream's later work wait for it."""
+        checked(bindings.cuStreamWaitEvent(stream, self.raw, 0))
+
+    def has_passed(self) -> bool:
+        result = bindings.cuEventQuery(self.raw)
+        if result[0] == bindings.CUresult.CUDA_ERROR_NOT_READY:
+            return False
+        checked(result)
+        return True
+
+    def wait(self) -> None:
+        checked(bindings.cuEventSynchronize(self.raw))
+
+
+class Stream:
+    """A stream of our own, in the green context if there is one. The legacy stream does not wait for it.
+
+    Graphs are launched where they were captured: from the primary context, each launch takes up to 10 µs more.
+    """
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self._helpers: list[Stream] = []
+        with gpu.green_lock:
+            checked(bindings.cuCtxPushCurrent(gpu.green_context or gpu.context.handle))
+            try:
+                self.raw = pycuda.Stream(int(bindings.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            finally:
+                bindings.cuCtxPopCurrent()
+        self.handle: int = self.raw.handle
+
+    def helpers(self, count: int) -> list[int]:
+        """The handles of further streams of the same context, for work that forks off this one."""
+        self._helpers += [Stream(self.gpu) for _ in range(count - len(self._helpers))]
+        return [helper.handle for helper in self._helpers[:count]]
+
+    def close(self) -> None:
+        """PyCUDA destroys a stream only while the GPU is current, so this is not left to the garbage collector."""
+        self._helpers.clear()
+        del self.raw
+
+
+class CallerStream:
+    """A stream of any library, or its handle. This keeps the stream's object alive."""
+
+    def __init__(self, stream: Any) -> None:
+        self.handle, self._stream = _handle(stream), stream
+
+    def is_alive(self) -> bool:
+        """Whether the handle surely still names the stream. A bare handle's stream may have been destroyed."""
+        if self.handle in (LEGACY_STREAM, PER_THREAD_STREAM):
+            return self.handle == LEGACY_STREAM
+        try:
+            is_object = any(hasattr(self._stream, name) for name in ("__cuda_stream__", *_HANDLE_ATTRIBUTES))
+            return is_object and _handle(self._stream) == self.handle
+        except (TrtxError, RuntimeError):  # it was closed
+            return False
+
+
+def _handle(stream: Any) -> int:
+    """The null stream is given as the legacy one, as DLPack wants."""
+    if hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        return int((protocol() if callable(protocol) else protocol)[1]) or LEGACY_STREAM
+    handle = next((getattr(stream, name) for name in _HANDLE_ATTRIBUTES if hasattr(stream, name)), stream)
+    try:
+        return int(handle or 0) or LEGACY_STREAM
+    except (TypeError, ValueError):
+        raise TrtxError(f"stream must be a CUDA stream or its handle, not {stream!r}.") from None
