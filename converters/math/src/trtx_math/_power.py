@@ -54,6 +54,9 @@ def real_power(x: Tensor, y: Tensor) -> Tensor:
     if x.is_float:
         return power(x, y)
     net, limits = x.net, np.iinfo(x.dtype)
+    if -1 in x.shape and -1 in y.shape:  # TensorRT's time to build doubles with each layer that broadcasts them again
+        sizes = (x + y).sizes
+        x, y = x.expand(sizes), y.expand(sizes)
     # Past an exponent of 64, every base but 0, 1 and -1 overflows, and only the parity matters.
     exponent = net.minimum(net.maximum(y, y % 2), y % 2 + 64)
     size = _by_squaring(abs(x), exponent, 7)
