@@ -98,8 +98,6 @@ class Window:
 
 def _not_one(axis: int) -> str:
     return f"an index is out of range, or a slice too long: axis {axis} must have exactly one element to be dropped"
-        f"an index is out of range, or picks several elements: exactly one element of axis {axis} is needed to drop it"
-    )
 
 
 def _forwards(net: Net, size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
