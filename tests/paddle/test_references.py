@@ -43,6 +43,9 @@ OLDER = {parse(text).type for text in older_spellings(int(paddle.__version__.spl
 NOT_FILLED_IN_INFERENCE = {"OutScale", "OutState", "OutAccum", "Norm"}
 GONE_FROM_PADDLE_3 = {"fill_zeros_like", "multiclass_nms2"}
 THROUGH_FLOAT32 = {"matmul_v2", "reduce_mean"} if PADDLE_3 else {"matmul_v2"}
+NAN_BY_PLACE = {"p_norm", "pool2d"} | (
+    set() if PADDLE_3 else {"elementwise_max", "elementwise_min", "reduce_max", "reduce_min"}
+)
 INDEX_SLOTS = ("Index", "Ids")
 NEGATIVE_INDICES_NEED_PADDLE_3 = {"gather", "gather_nd", "index_select", "put_along_axis", "scatter", "take_along_axis"}
 
@@ -84,6 +87,8 @@ def why_paddle_cannot(op, inputs, outputs):
         return "Paddle takes these integers through float32, and rounds them"
     if op.type == "softplus" and attrs.get("threshold", 20) > 88 and (attrs.get("beta", 1) * x > 88).any():
         return "Paddle's exponential overflows below so high a threshold, though the result is finite"
+    if op.type in NAN_BY_PLACE and any(array.dtype.kind == "f" and np.isnan(array).any() for array in inputs.values()):
+        return "whether Paddle passes NaN on depends on its place"
     return None
 
 

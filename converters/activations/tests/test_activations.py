@@ -41,3 +41,17 @@ def test_invalid_ops_are_named(op_type, weights, attrs, message):
         trtx.reference(graph, {"x": x})
     with pytest.raises(trtx.TrtxError, match=message):
         trtx.compile(graph, device="simulator")
+
+
+@pytest.mark.parametrize(("op_type", "right"), [("relu", (2, 7)), ("relu6", (2, 6))])
+def test_sizes_can_pass_through_as_floats(op_type, right):
+    ops = [
+        Op("shape", {"Input": "x"}, {"Out": "sizes"}),
+        Op("cast", {"X": "sizes"}, {"Out": "floats"}, {"in_dtype": 2, "out_dtype": 5}),
+        Op(op_type, {"X": "floats"}, {"Out": "kept"}),
+        Op("cast", {"X": "kept"}, {"Out": "whole"}, {"in_dtype": 5, "out_dtype": 2}),
+        Op("fill_constant", {"ShapeTensor": "whole"}, {"Out": "y"}, {"dtype": 5, "value": 1.0}),
+    ]
+    graph = Graph({"x": TensorType("float32", (-1, -1))}, ops, ["y"])
+    model = trtx.compile(graph, shapes={"x": ((1, 1), (2, 2), (9, 9))}, device="simulator", fallback="error")
+    assert model.run({"x": np.ones((2, 7), np.float32)})["y"].shape == right

@@ -44,6 +44,8 @@ def test_common_forms_are_one_layer_unless_it_is_compiled_for_each_shape(monkeyp
     types = layers_on_data(op, attrs, dynamic=dynamic)
     if rtx and dynamic and layer == "POOLING":
         assert (types.count("GATHER"), types.count("POOLING")) == (2, 0)
+    elif attrs.get("pooling_type") == "max":  # a window with no number gives the lowest float
+        assert [name for name in types if name != "CONSTANT"] == [layer, "ELEMENTWISE", "SELECT"]
     else:
         assert types == [layer]
 

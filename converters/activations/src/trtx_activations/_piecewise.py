@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx_activations._common import any_input
+from trtx_activations._common import any_input, follows_float_input
 
 Kind = trt.ActivationType
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -13,12 +13,23 @@ _HALF_TINY, _HALF_MAX = float(np.finfo(np.float16).tiny), float(np.finfo(np.floa
 
 
 def relu_reference(x: Array) -> Array:
-    return np.asarray(np.maximum(x, x.dtype.type(0)))
+    """NaN gives 0."""
+    return np.asarray(np.fmax(x, x.dtype.type(0)))
 
 
 @converter("relu", reference=relu_reference, examples=any_input())
 def relu(net: Net, x: Tensor) -> Tensor:
-    return net.activation(x, Kind.RELU) if x.is_float else net.maximum(x, 0)
+    if not x.is_float:
+        return net.maximum(x, 0)
+    # The layer passes NaN on, in fp16 perhaps the only trace of an overflow. Among sizes, no float can be selected.
+    if net.precision == "fp16" or (x.ndim < 2 and not follows_float_input(x)):
+        return net.activation(x, Kind.RELU)
+    return net.where(x > 0, x, 0)  # TensorRT may turn a maximum into the layer above
+
+
+def _clipped(x: Tensor, low: float, high: float) -> Tensor:
+    y = x.net.activation(x, Kind.CLIP, alpha=low, beta=high)
+    return y if x.dtype == np.float16 else x.net.keep_nan(y, x)  # in fp16 the layer passes NaN on by itself
 
 
 def relu6_reference(x: Array, *, threshold: float = 6.0) -> Array:
@@ -28,16 +39,18 @@ def relu6_reference(x: Array, *, threshold: float = 6.0) -> Array:
 
 @converter("relu6", reference=relu6_reference, examples=any_input(), numerics="bounded")
 def relu6(net: Net, x: Tensor) -> Tensor:
-    return net.activation(x, Kind.CLIP, alpha=0, beta=6)
+    return _clipped(x, 0, 6)
 
 
 def leaky_relu_reference(x: Array, *, alpha: float = 0.02) -> Array:
-    return np.where(x > 0, x, alpha * x)
+    return np.where((x > 0) | (np.isinf(x) & (alpha == 0)), x, alpha * x)
 
 
 @converter("leaky_relu", reference=leaky_relu_reference, examples=any_input(alpha=(-2, 2)))
 def leaky_relu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
-    if 0 <= alpha <= 1:
+    if alpha == 0:
+        return net.where((x < 0) & (x > -math.inf), 0, x)
+    if 0 < alpha <= 1:
         return net.activation(x, Kind.LEAKY_RELU, alpha=alpha)
     return net.where(x > 0, x, x * alpha)  # the layer may be computed as max(x, alpha * x)
 
@@ -101,7 +114,7 @@ def hard_sigmoid_reference(x: Array, *, slope: float = 0.2, offset: float = 0.5)
     numerics="bounded",
 )
 def hard_sigmoid(net: Net, x: Tensor, *, slope: float, offset: float) -> Tensor:
-    return net.activation(x, Kind.HARD_SIGMOID, alpha=slope, beta=offset)
+    return net.keep_nan(net.activation(x, Kind.HARD_SIGMOID, alpha=slope, beta=offset), x)
 
 
 def hard_swish_reference(x: Array, *, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0) -> Array:
@@ -166,7 +179,7 @@ def clip(
         if low > high:
             raise ValueError(f"min ({low}) is greater than max ({high})")
         if x.is_float and all(end == 0 or _HALF_TINY <= abs(end) <= _HALF_MAX for end in (low, high)):
-            return net.activation(x, Kind.CLIP, alpha=low, beta=high)
+            return _clipped(x, low, high)
     # A bound that no value can pass is left out. As a constant, it would put the ops that follow into fp32.
     reach = _HALF_MAX if x.dtype == np.float16 else math.inf
     if isinstance(low, Tensor) or low > -reach:
@@ -190,13 +203,13 @@ def threshold_examples(draw: Draw) -> dict[str, object]:
 
 
 def thresholded_relu_reference(x: Array, *, threshold: float = 1.0, value: float = 0.0) -> Array:
-    """`value` came with Paddle 3."""
-    return np.where(x > x.dtype.type(threshold), x, x.dtype.type(value))
+    """`value` came with Paddle 3. Paddle multiplies by a mask, so NaN and negative infinity give NaN."""
+    return np.where(x > x.dtype.type(threshold), x, x * 0 + x.dtype.type(value))
 
 
 @converter("thresholded_relu", reference=thresholded_relu_reference, examples=threshold_examples)
 def thresholded_relu(net: Net, x: Tensor, *, threshold: float, value: float) -> Tensor:
-    return net.where(x.to(np.float32) > threshold, x, value)
+    return net.where(x.to(np.float32) > threshold, x, x * 0 + value)
 
 
 def hard_shrink_reference(x: Array, *, threshold: float = 0.5, inclusive: bool = False) -> Array:
@@ -212,12 +225,13 @@ def hard_shrink(net: Net, x: Tensor, *, threshold: float, inclusive: bool) -> Te
 
 
 def softshrink_reference(x: Array, *, lambda_: float = 0.5) -> Array:
-    return np.asarray(x - np.clip(x, -lambda_, lambda_))
+    """Paddle multiplies by masks, so an infinity gives NaN."""
+    return np.asarray(x - np.clip(x, -lambda_, lambda_) + x * 0)
 
 
 @converter("softshrink", reference=softshrink_reference, examples=any_input(lambda_=(0, 2)))
 def softshrink(net: Net, x: Tensor, *, lambda_: float) -> Tensor:
-    return x - net.activation(x, Kind.CLIP, alpha=-lambda_, beta=lambda_)
+    return x - net.activation(x, Kind.CLIP, alpha=-lambda_, beta=lambda_) + x * 0
 
 
 CONVERTERS = [

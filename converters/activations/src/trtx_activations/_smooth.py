@@ -98,12 +98,13 @@ def softplus(net: Net, x: Tensor, *, beta: float, threshold: float) -> Tensor:
 
 
 def logsigmoid_reference(x: Array) -> Array:
-    return -np.logaddexp(0, -exact(x))
+    """In Paddle, negative infinity gives NaN."""
+    return np.where(x == -np.inf, np.nan, -np.logaddexp(0, -exact(x)))
 
 
 @converter("logsigmoid", reference=logsigmoid_reference, examples=any_input())
 def logsigmoid(net: Net, x: Tensor) -> Tensor:
-    return in_fp32(x, lambda x: -_softplus(net, -x))
+    return in_fp32(x, lambda x: net.where(x > -math.inf, -_softplus(net, -x), math.nan))
 
 
 def mish_reference(x: Array, *, threshold: float = 20.0) -> Array:
@@ -119,7 +120,8 @@ def mish_examples(draw: Draw) -> dict[str, object]:
 def mish(net: Net, x: Tensor, *, threshold: float) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         # Its tanh is 1 long before the exponential overflows.
-        curve = net.activation(net.minimum(x, _LINEAR_FROM), Kind.SOFTPLUS, alpha=1, beta=1)
+        capped = net.elementwise(trt.ElementWiseOperation.MIN, x, _LINEAR_FROM)
+        curve = net.activation(capped, Kind.SOFTPLUS, alpha=1, beta=1)
         return x * net.activation(curve if threshold >= _LINEAR_FROM else net.where(x > threshold, x, curve), Kind.TANH)
 
     return in_fp32(x, formula)

@@ -13,14 +13,20 @@ from trtx_image._sizes import channels_last, check_rank
 from trtx_image._windows import Windows, adaptive_windows, pool_windows
 
 
+def _lowest(x: Array) -> Any:
+    """What a maximum starts from."""
+    return x.dtype.type(max(np.finfo(x.dtype).min, np.finfo(np.float32).min))
+
+
 def _pooled(x: Array, windows: Sequence[Windows], kind: str, exclusive: bool) -> Array:
-    result = x if kind == "max" else x.astype(np.float64)
+    """A maximum skips NaN, as in Paddle's default predictor. Without oneDNN, NaN's place in the window counts."""
+    lowest = _lowest(x)
+    result = np.fmax(x, lowest) if kind == "max" else x.astype(np.float64)
     divisors = []
     for index, axis in enumerate(windows, 2):
         start, end, padded = axis.bounds()
         lines = np.moveaxis(result, index, 0)
         parts = [lines[low : max(low, high)] for low, high in zip(start, end, strict=True)]
-        lowest = max(np.finfo(x.dtype).min, np.finfo(np.float32).min)
         result = np.stack([part.max(0, initial=lowest) if kind == "max" else part.sum(0) for part in parts], index)
         divisors.append(end - start if exclusive else padded)
     return result if kind == "max" else (result / reduce(np.multiply.outer, divisors)).astype(x.dtype)
@@ -122,7 +128,8 @@ def _first_maxima(x: Array, windows: Sequence[Windows]) -> Array:
     for at in np.ndindex(*counts):
         window = [slice(axis.start[i], max(axis.end[i], 0)) for axis, i in zip(bounds, at, strict=True)]
         if (members := positions[tuple(window)].ravel()).size:
-            mask[(..., *at)] = members[x.reshape(*x.shape[:2], positions.size)[..., members].argmax(-1)]
+            values = np.fmax(x.reshape(*x.shape[:2], positions.size)[..., members], _lowest(x))
+            mask[(..., *at)] = np.where(values.max(-1) > _lowest(x), members[values.argmax(-1)], -1)
     return mask
 
 

@@ -12,6 +12,7 @@ from trtx_image._sizes import along, clamp
 from trtx_image._windows import Bounds, Windows
 
 _LARGEST_WINDOW = 100_000  # TensorRT's limit on the elements of a window
+_LOWEST = np.finfo(np.float32).min
 
 
 class _Native(NamedTuple):
@@ -26,7 +27,13 @@ class _Native(NamedTuple):
 
 def pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusive: bool, same: bool = False) -> Tensor:
     """Pool the axes after the first two. `same` says that the padding is Paddle's SAME."""
-    exclusive = exclusive or kind == "max"
+    y = _pool(net, x, windows, kind, exclusive=exclusive or kind == "max", same=same)
+    if kind == "avg" or net.precision == "fp16":  # there, a window with no number may be the trace of an overflow
+        return y
+    return net.where(y > _LOWEST, y, _LOWEST)
+
+
+def _pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusive: bool, same: bool) -> Tensor:
     # TensorRT-RTX compiles its pooling for a second at every new shape, and images have too many of those.
     recompiled = is_rtx() and -1 in x.shape[2:]
     if not recompiled and not all(axis.is_whole for axis in windows):
@@ -47,8 +54,8 @@ def pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusiv
 
 
 def positions_of_maxima(net: Net, x: Tensor, windows: Sequence[Windows]) -> Tensor:
-    """The flat position, within its channel, of each window's first maximum; -1 for a window with no element."""
-    sizes = x.sizes[2:]
+    """The flat position, within its channel, of each window's first maximum; -1 for a window with no number."""
+    sizes, x = x.sizes[2:], net.where(x > -np.inf, x, -np.inf)
     positions = net.arange(math.prod(sizes), np.int32).reshape([1, 1, *sizes])
     for index, axis in enumerate(windows, 2):
         bounds = axis.bounds(net)
@@ -60,7 +67,7 @@ def positions_of_maxima(net: Net, x: Tensor, windows: Sequence[Windows]) -> Tens
         positions = net.reduce(candidates, trt.ReduceOperation.MIN, [index + 1])
         if _may_be_empty(axis):
             positions = net.where(along(bounds.start < bounds.end, index, x.ndim), positions, -1)
-    return positions
+    return net.where(x.to(np.float32) > _LOWEST, positions, -1)
 
 
 def _by_pooling(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, exclusive: bool) -> Tensor | None:
@@ -148,7 +155,7 @@ def _maxima(net: Net, x: Tensor, index: int, axis: Windows) -> Tensor:
     maxima = net.reduce(net.gather(x, _members(net, axis, bounds), index), trt.ReduceOperation.MAX, [index + 1])
     if not _may_be_empty(axis):
         return maxima
-    return net.where(along(bounds.start < bounds.end, index, x.ndim), maxima.to(np.float32), np.finfo(np.float32).min)
+    return net.where(along(bounds.start < bounds.end, index, x.ndim), maxima.to(np.float32), _LOWEST)
 
 
 def _means(net: Net, x: Tensor, windows: Mapping[int, Windows], exclusive: bool) -> Tensor:

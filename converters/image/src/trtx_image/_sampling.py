@@ -45,7 +45,10 @@ def sample(net: Net, x: Tensor, images: Tensor, coordinates: Sequence[Tensor], *
         ]
         length = scalar(net, size, np.int32)
         corners = [(index * length + at, weight * share) for index, weight in corners for at, share in taps]
-    terms = [net.gather(pixels, index, 0) * weight.to(x.dtype).unsqueeze(2) for index, weight in corners]
+    terms = []
+    for index, weight in corners:  # a pixel with no weight is left out, since it may be infinite
+        share = weight.unsqueeze(2)
+        terms.append(net.where(share > 0, net.gather(pixels, index, 0), 0.0) * share.to(x.dtype))
     return reduce(operator.add, terms)
 
 

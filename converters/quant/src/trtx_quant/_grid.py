@@ -59,7 +59,8 @@ class Grid:
         net, x, scale = x.net, x.to(np.float32), scale.to(np.float32)
         if self.round_type == 0:
             levels = net.unary(self._scaled(x, scale), trt.UnaryOperation.ROUND)
-            return net.activation(levels, trt.ActivationType.CLIP, alpha=-self.top - 1, beta=self.top)
+            clipped = net.activation(levels, trt.ActivationType.CLIP, alpha=-self.top - 1, beta=self.top)
+            return net.keep_nan(clipped, levels)
         size = self._scaled(net.minimum(abs(x), scale), scale)
         below = net.unary(size, trt.UnaryOperation.FLOOR)
         levels = net.where(size - below < 0.5, below, below + 1)
@@ -93,7 +94,8 @@ def abs_max_of(x: Array, axis: int = -1) -> Array:
 
 def abs_max(x: Tensor, axis: int = -1) -> Tensor:
     others = [index for index, size in enumerate(channel_shape(x.ndim, axis)) if size == 1]
-    return x.net.reduce(abs(x), trt.ReduceOperation.MAX, others).reshape([-1])
+    net, total = x.net, x.net.reduce(abs(x), trt.ReduceOperation.SUM, others)
+    return net.keep_nan(net.reduce(abs(x), trt.ReduceOperation.MAX, others), total).reshape([-1])
 
 
 def grid_examples(draw: Draw) -> dict[str, object]:

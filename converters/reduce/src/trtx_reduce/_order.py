@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, Unsupported, converter, trt
+from trtx.ext import is_float
 from trtx_reduce._common import from_var_type, widened
 
 _MOST = 3840  # TensorRT's limit on k
 _RANKED = ("Out", "Indices")
 _SHORT_AXIS = 32
+_FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 def _ranked_array(x: Array, k: int | None, axis: int, *, largest: bool) -> tuple[Array, Array]:
@@ -28,7 +30,17 @@ def _ranked_array(x: Array, k: int | None, axis: int, *, largest: bool) -> tuple
 
 
 def _ranked(net: Net, x: Tensor, k: Size, axis: int, *, largest: bool) -> tuple[Tensor, Tensor]:
-    """The first k values and their int32 indices."""
+    """The first k values and their int32 indices. NaN counts as the largest value."""
+    if not x.is_float or not x.ndim:
+        return _top_k(net, x, k, axis, largest=largest)
+    wide = x.to(np.float32)  # infinity steps down, to make room for NaN
+    keys = net.where(wide < np.inf, wide, net.where(wide > 0, net.constant(_FLOAT_MAX, np.float32), np.inf))
+    indices = _top_k(net, keys, k, axis, largest=largest)[1]
+    return net.layer(net.raw.add_gather_v2(x.raw, indices.raw, trt.GatherMode.ELEMENT), axis=x.axis(axis)), indices
+
+
+def _top_k(net: Net, x: Tensor, k: Size, axis: int, *, largest: bool) -> tuple[Tensor, Tensor]:
+    """As `_ranked`, for numbers only: where there is NaN, TensorRT's indices are arbitrary."""
     axis = x.axis(axis)
     size = x.size(axis) if x.ndim else 1
     if k is not size and not (isinstance(k, int) and k == 1):
@@ -36,10 +48,10 @@ def _ranked(net: Net, x: Tensor, k: Size, axis: int, *, largest: bool) -> tuple[
     if isinstance(k, int) and k > _MOST:
         raise Unsupported(f"TensorRT ranks at most {_MOST} elements, not {k}")
     if x.ndim < 2:  # the layer needs a batch axis
-        values, indices = _ranked(net, x.reshape([1, -1]), k, 1, largest=largest)
+        values, indices = _top_k(net, x.reshape([1, -1]), k, 1, largest=largest)
         return values.reshape([-1] * x.ndim), indices.reshape([-1] * x.ndim)
     if axis < x.ndim - 4:  # and works only on the last four axes
-        values, indices = _ranked(net, x.moveaxis(axis, -1), k, -1, largest=largest)
+        values, indices = _top_k(net, x.moveaxis(axis, -1), k, -1, largest=largest)
         return values.moveaxis(-1, axis), indices.moveaxis(-1, axis)
     operation = trt.TopKOperation.MAX if largest else trt.TopKOperation.MIN
     layer = net.raw.add_topk(
@@ -62,7 +74,11 @@ def _index_type(code: int) -> np.dtype[Any]:
 
 
 def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
+    largest = op == "arg_max"
+    worst = -np.inf if largest else np.inf  # NaN counts as this, unlike in a sort
+
     def reference(x: Array, *, axis: int, keepdims: bool = False, flatten: bool = False, dtype: int = 3) -> Array:
+        x = np.where(np.isnan(x), x.dtype.type(worst), x) if is_float(x.dtype) else x
         return np.asarray(find(x, None if flatten or not x.ndim else axis, keepdims=keepdims), _index_type(dtype))
 
     def examples(draw: Draw) -> dict[str, object]:
@@ -78,20 +94,24 @@ def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
     @converter(op, reference=reference, examples=examples, limits="No int8 or uint8.")
     def convert(net: Net, x: Tensor, *, axis: int, keepdims: bool, flatten: bool, dtype: int) -> Tensor:
         if flatten or not x.ndim:
-            index = _ranked(net, x.reshape([1, -1]), 1, 1, largest=op == "arg_max")[1]
+            index = _top_k(net, _nan_as(x.reshape([1, -1]), worst), 1, 1, largest=largest)[1]
             return index.reshape([1] * x.ndim if keepdims else []).to(_index_type(dtype))
         if x.is_float and 1 < x.shape[x.axis(axis)] <= _SHORT_AXIS:
-            index = _best_of_few(net, x, axis, largest=op == "arg_max")
+            index = _best_of_few(net, x, axis, largest=largest)
         else:
-            index = _ranked(net, x, 1, axis, largest=op == "arg_max")[1]
+            index = _top_k(net, _nan_as(x, worst), 1, axis, largest=largest)[1]
         return (index if keepdims else index.squeeze(axis)).to(_index_type(dtype))
 
     return convert
 
 
+def _nan_as(x: Tensor, value: float) -> Tensor:
+    return x.net.where(x.net.unary(x, trt.UnaryOperation.ISNAN), value, x) if x.is_float else x
+
+
 def _best_of_few(net: Net, x: Tensor, axis: int, *, largest: bool) -> Tensor:
     """The first best index, as over the classes of a segmentation. Unlike TopK, this fuses with what comes before."""
-    best, index = x.slice(axis, 0, 1), net.constant(0, np.int32)
+    best, index = _nan_as(x.slice(axis, 0, 1), -np.inf if largest else np.inf), net.constant(0, np.int32)
     for position in range(1, x.shape[axis]):
         value = x.slice(axis, position, 1)
         better = value > best if largest else value < best

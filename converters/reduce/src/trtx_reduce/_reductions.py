@@ -68,7 +68,15 @@ def _accumulating(operation: Any) -> Layers:
 
 
 def _selecting(operation: Any) -> Layers:
-    return lambda x, axes, keep: x.net.reduce(x if x.is_float else widened(x), operation, axes, keepdims=keep)
+    def layers(x: Tensor, axes: Axes, keep: bool) -> Tensor:
+        net = x.net
+        chosen = net.reduce(x if x.is_float else widened(x), operation, axes, keepdims=keep)
+        if not x.is_float:
+            return chosen
+        # The layer skips NaN. Paddle 3 passes it on, and Paddle 2 does so only from some places.
+        return net.keep_nan(chosen, net.reduce(abs(x), Reduce.SUM, axes, keepdims=keep))
+
+    return layers
 
 
 def _mean_of_array(x: Array, *, axis: Axes, keepdims: bool) -> Any:
@@ -148,12 +156,12 @@ def p_norm_examples(draw: Draw) -> dict[str, object]:
 
 @converter("p_norm", reference=p_norm_reference, examples=p_norm_examples, wide=("Out",))
 def p_norm(net: Net, x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
-    def fold(terms: Tensor, operation: Any = Reduce.SUM) -> Tensor:
-        return net.reduce(terms, operation, checked_axes(axis, x.ndim, everything=asvector), keepdims=keepdim)
+    def fold(terms: Tensor) -> Tensor:
+        return net.reduce(terms, Reduce.SUM, axes, keepdims=keepdim)
 
-    wide = x.to(np.float32)
+    axes, wide = checked_axes(axis, x.ndim, everything=asvector), x.to(np.float32)
     if math.isinf(porder):
-        norm = fold(abs(wide), Reduce.MAX if porder > 0 else Reduce.MIN)
+        norm = _selecting(Reduce.MAX if porder > 0 else Reduce.MIN)(abs(wide), axes, keepdim)
     elif porder == 0:
         norm = fold((~net.equal(wide, 0)).to(np.float32))
     elif porder == 1:

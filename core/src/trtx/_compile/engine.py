@@ -33,6 +33,7 @@ class EngineConversion:
     def __init__(self, survey: Survey, widths: Widths, origins: Mapping[Op, Sequence[Op]]) -> None:
         self._survey, self._widths, self._origins = survey, widths, origins
         self._net = Net(Network())
+        self._net.precision = survey.settings.precision
         self._tensors: dict[str, Tensor] = {}
         self._layers: dict[str, tuple[str, ...]] = {}
 

@@ -216,6 +216,7 @@ class Survey:
 
     def _convert_alone(self, converter: Converter, op: Op, types: Types) -> Types:
         net = Net(Network())
+        net.precision = self.settings.precision
         tensors = {}
         inputs: dict[str, Any] = {}
         for name, type_ in types.items():

@@ -42,12 +42,14 @@ class Net:
     Attributes:
         raw: The TensorRT network. Pass each layer that is added to it through `layer`.
         dtype: The float type that the current op computes in. Its float inputs have it already.
+        precision: That of the whole model. It tells tf32 from fp32, and whether NaN can stem from an overflow.
     """
 
     def __init__(self, network: Network) -> None:
         self.network = network
         self.raw: Any = network.raw
         self.dtype: DType = FLOAT32
+        self.precision = "fp32"
         self.label = ""
 
     def layer(self, layer: Any, **properties: Any) -> Tensor:
@@ -155,10 +157,20 @@ class Net:
         return self.elementwise(trt.ElementWiseOperation.EQUAL, a, b)
 
     def minimum(self, a: Operand, b: Operand) -> Tensor:
-        return self.elementwise(trt.ElementWiseOperation.MIN, a, b)
+        return self.keep_nan(self.elementwise(trt.ElementWiseOperation.MIN, a, b), a, b)
 
     def maximum(self, a: Operand, b: Operand) -> Tensor:
-        return self.elementwise(trt.ElementWiseOperation.MAX, a, b)
+        return self.keep_nan(self.elementwise(trt.ElementWiseOperation.MAX, a, b), a, b)
+
+    def keep_nan(self, result: Tensor, *sources: Operand) -> Tensor:
+        """The result, with NaN wherever a source has it. TensorRT's maxima, minima and clips may drop NaN."""
+        for source in self.promote(result, *sources)[1:] if result.is_float else ():
+            if source.value is None:
+                # This is zero for any number. Unlike a selection, it fuses into a convolution.
+                result -= self.activation(-abs(source), trt.ActivationType.RELU)
+            elif np.isnan(source.value).any():
+                result -= np.where(np.isnan(source.value), np.nan, 0)
+        return result
 
     def where(self, condition: Tensor | bool, a: Operand, b: Operand) -> Tensor:
         mask, (x, y) = self._lift(condition, np.dtype(bool)), self.promote(a, b)

@@ -45,10 +45,14 @@ def topk(layer: Any, x: Array, k: Array | None = None) -> tuple[Array, Array]:
     (axis,), count = axes_of(layer.axes), layer.k if k is None else k.item()
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
+    keys = x
+    if x.dtype.kind == "f":  # on the GPU NaN mostly loses, but it can win from the last place
+        is_last = along(np.arange(x.shape[axis]) == x.shape[axis] - 1, axis, x.ndim)
+        keys = np.where(np.isnan(x), np.where(is_last == (layer.op.name == "MAX"), np.inf, -np.inf), x)
     if layer.op.name == "MIN":
-        order = np.argsort(x, axis, kind="stable")
+        order = np.argsort(keys, axis, kind="stable")
     else:  # of equal values, the first still comes first
-        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(keys, axis), axis, kind="stable"), axis)
     order = order.take(np.arange(count), axis)
     return np.take_along_axis(x, order, axis), order
 

@@ -1,4 +1,7 @@
-"""Layers that work element by element."""
+"""Layers that work element by element.
+
+Where TensorRT-RTX drops NaN only at times, as the operands' order or the fusion has it, these rules always do.
+"""
 
 import math
 from collections.abc import Callable
@@ -77,8 +80,8 @@ _UNARY: dict[str, Callable[[Array], Any]] = {
 _BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "SUM": np.add,
     "PROD": np.multiply,
-    "MAX": np.maximum,
-    "MIN": np.minimum,
+    "MAX": np.fmax,
+    "MIN": np.fmin,
     "SUB": np.subtract,
     "DIV": divide,
     "POW": _power,
@@ -94,7 +97,13 @@ _BINARY: dict[str, Callable[[Array, Array], Any]] = {
 
 @rule("ACTIVATION", "IActivationLayer")
 def activation(layer: Any, x: Array) -> Array:
-    return np.asarray(_ACTIVATIONS[layer.type.name](x, layer.alpha, layer.beta), x.dtype)
+    kind, narrow = layer.type.name, layer.get_input(0).dtype.name != "FLOAT"
+    y = _ACTIVATIONS[kind](x, layer.alpha, layer.beta)
+    if kind == "CLIP" and not narrow:
+        y = np.fmax(y, layer.alpha)
+    elif kind == "HARD_SIGMOID" and narrow:
+        y = np.fmin(y, 1)
+    return np.asarray(y, x.dtype)
 
 
 @rule("UNARY", "IUnaryLayer")

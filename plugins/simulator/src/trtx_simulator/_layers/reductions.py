@@ -17,8 +17,8 @@ def reduce(layer: Any, x: Array) -> Any:
     if operation in ("MAX", "MIN"):
         lowest, highest = (-np.inf, np.inf) if floats else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         if operation == "MAX":
-            return x.max(axes, keepdims=layer.keep_dims, initial=lowest)
-        return x.min(axes, keepdims=layer.keep_dims, initial=highest)
+            return np.fmax.reduce(x, axes, keepdims=layer.keep_dims, initial=lowest)
+        return np.fmin.reduce(x, axes, keepdims=layer.keep_dims, initial=highest)
     combine = {"SUM": np.add, "AVG": np.add, "PROD": np.multiply}[operation]
     total = np.asarray(combine.reduce(x, axes, np.float64 if floats else x.dtype, keepdims=layer.keep_dims))
     return divide(total, math.prod(x.shape[axis] for axis in axes)) if operation == "AVG" else total

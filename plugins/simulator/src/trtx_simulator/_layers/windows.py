@@ -85,7 +85,7 @@ def pooling(layer: Any, x: Array) -> Any:
     window = _Window(layer, x.shape[-len(extent) :], extent, [1] * len(extent))
     if kind == "AVERAGE":
         return _average(layer, window, x)
-    largest = functools.reduce(np.maximum, window.taps(x, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min))
+    largest = functools.reduce(np.fmax, window.taps(x, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min))
     if kind == "MAX":
         return largest
     return (1 - layer.blend_factor) * largest + layer.blend_factor * _average(layer, window, x)
