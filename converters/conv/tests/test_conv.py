@@ -99,3 +99,41 @@ def test_varying_image_sizes_avoid_the_layers_that_are_compiled_for_each(type_, 
         (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
         types = {engine.network.raw.get_layer(at).type.name for at in range(engine.network.raw.num_layers)}
         assert types & {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY"} == {wanted}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("kernel", "strides", "dilations", "groups"),
+    [
+        ((3, 3), [2, 2], [1, 1], 1),
+        ((4, 1), [3, 2], [1, 1], 2),
+        ((2, 3), [1, 1], [2, 2], 1),
+        ((3, 2), [2, 1], [2, 3], 2),
+    ],
+)
+def test_an_infinity_spoils_only_what_a_transposed_convolution_spreads_it_to(
+    dynamic, kernel, strides, dilations, groups
+):
+    rng = np.random.default_rng(0)
+    x, weights = rng.uniform(0, 1, (1, 8, 6, 7)).astype(FLOAT), {"Filter": rng.uniform(0.1, 1, (8, 4, *kernel))}
+    x[0, 1, 2, 3] = np.inf
+    graph = convolution(
+        "conv2d_transpose", (1, 8, -1, -1), weights, strides=strides, dilations=dilations, groups=groups
+    )
+    shapes = {"x": ((1, 8, 3, 3), x.shape, x.shape) if dynamic else x.shape}
+    with trtx.compile(graph, shapes=shapes, device="auto", fallback="error") as model:
+        got, right = model.run({"x": x})["y"], by_reference(graph, x)
+    finite = np.isfinite(right)
+    assert (~finite).sum() == 4 * np.prod(kernel)
+    np.testing.assert_array_equal(np.isfinite(got), finite)
+    np.testing.assert_allclose(got[finite], right[finite], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("precision", "longest"), [("fp32", 128), ("tf32", 1024), ("fp16", 1024)])
+def test_only_fp32_pays_for_short_sums(monkeypatch, precision, longest):
+    monkeypatch.setattr("trtx_conv.pieces.is_rtx", lambda: True)
+    graph = convolution("conv2d", (1, 1024, 3, 3), {"Filter": np.ones((8, 1024, 1, 1))})
+    model = trtx.compile(graph, precision=precision, device="simulator")
+    (layer,) = [layer for layer in model.program.engines[0].network.raw if layer.type == trt.LayerType.CONVOLUTION]
+    layer.__class__ = trt.IConvolutionLayer
+    assert layer.get_input(0).shape[1] // layer.num_groups == longest

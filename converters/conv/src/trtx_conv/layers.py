@@ -9,7 +9,7 @@ import numpy as np
 
 from trtx import Net, Size, Tensor, Unsupported, trt
 from trtx.ext import BFLOAT16
-from trtx_conv import any_shape
+from trtx_conv import any_shape, pieces
 from trtx_conv.geometry import (
     BAD_EXTRA,
     TOO_SMALL,
@@ -50,10 +50,20 @@ def convolve(
         x = _window(net, x, [-pad for pad in before], [axis.size + axis.before + axis.after for axis in axes])
     apart = _shrinks_to_a_pixel(input, filter, data_format, window, lambda axis: axis.convolved)
     fused = None if apart else bias
-    if pointwise and _unpadded([*before, *after]) and any_shape.is_wanted(x, filter):
-        y = any_shape.pointwise(net, x, filter, fused, axes)
+    as_product = pointwise and _unpadded([*before, *after]) and any_shape.is_wanted(x, filter)
+
+    def layer(x: Tensor, filter: Tensor, groups: int, bias: Tensor | None = None) -> Tensor:
+        if as_product:
+            return any_shape.pointwise(net, x, filter, bias, axes)
+        return _add(
+            net, net.raw.add_convolution_nd, x, filter, bias, filter.shape[0], axes, num_groups=groups, **padding
+        )
+
+    if pieces.is_wanted(net, filter, groups):
+        abreast = 1 if as_product else pieces.abreast([x.size(0), channels, *(axis.convolved for axis in axes)])
+        y = _biased(pieces.convolve(x, filter, layer, abreast), fused)
     else:
-        y = _add(net, net.raw.add_convolution_nd, x, filter, fused, channels, axes, num_groups=groups, **padding)
+        y = layer(x, filter, groups, fused)
     if apart:
         y = _biased(_window(net, y, [0] * len(axes), y.sizes[2:]), bias)
     return y.moveaxis(1, -1) if channels_last(data_format) else y
@@ -81,32 +91,51 @@ def convolve_transposed(
             net.require(axis.spread > cut, TOO_SMALL)
     by_phases = len(axes) == 2 and any_shape.is_wanted(x, filter)
     strided, dilated = max(axis.stride for axis in axes) > 1, max(axis.dilation for axis in axes) > 1
-    if dilated and (strided or by_phases):  # TensorRT-RTX refuses strides with dilations
-        filter, axes = _dilated(net, filter, axes), [replace(axis, kernel=axis.reach, dilation=1) for axis in axes]
+    steps = axes
+    if dilated and strided:  # TensorRT-RTX refuses the two together
+        x, steps = _spaced(net, x, [axis.stride for axis in axes]), [replace(axis, stride=1) for axis in axes]
     if net.dtype == BFLOAT16 and not by_phases:  # nor has it this layer in bfloat16
         x, filter, bias = x.to(np.float32), filter.to(np.float32), None if bias is None else bias.to(np.float32)
     add = net.raw.add_deconvolution_nd
     # In 3-d, TensorRT-RTX 1.6 may find no kernel for a dynamic, strided layer that it has fused with what follows.
-    apart = by_phases or (len(axes) == 3 and -1 in x.shape and strided)
+    apart = by_phases or (dilated and strided) or (len(axes) == 3 and -1 in x.shape and strided)
     apart |= _shrinks_to_a_pixel(input, filter, data_format, window, lambda a: a.spread - a.before - a.after)
     if _fixed([*before, *after]) and min(after) >= 0 and not apart:
         y = _add(net, add, x, filter, bias, channels, axes, num_groups=groups, pre_padding=before, post_padding=after)
     else:
         sizes = output_size or [axis.spread - axis.before - cut for axis, cut in zip(axes, after, strict=True)]
         if by_phases:
-            y = _by_phases(net, x, filter, groups, [axis.stride for axis in axes])
+            y = _by_phases(net, x, filter, groups, steps)
         else:
-            y = _add(net, add, x, filter, None, channels, axes, num_groups=groups)
+            y = _add(net, add, x, filter, None, channels, steps, num_groups=groups)
         y = _biased(_window(net, y, before, sizes), bias)  # the appended elements get it too
     return y.moveaxis(1, -1) if channels_last(data_format) else y
 
 
-def _by_phases(net: Net, x: Tensor, filter: Tensor, groups: int, strides: Sequence[int]) -> Tensor:
-    """A transposed convolution with nothing cut off, and zeros appended up to a whole stride."""
-    plain = net.constant(any_shape.phase_filter(filter.constant("the filter"), strides, groups), x.dtype)
-    window = {"strides": [1, 1], "dilations": [1, 1], "paddings": [taps - 1 for taps in plain.shape[2:]]}
-    phases = convolve(net, x, plain, None, groups=groups, data_format="NCHW", padding_algorithm="EXPLICIT", **window)
-    return any_shape.interleaved(phases, strides)
+def _by_phases(net: Net, x: Tensor, filter: Tensor, groups: int, axes: Sequence[Axis]) -> Tensor:
+    """A transposed convolution with nothing cut off, and zeros appended up to a whole stride.
+
+    Places within a stride that get fewer taps have a convolution of their own. Filling their filters up with zeros
+    would turn an infinity into NaN where it does not reach.
+    """
+    weights, channels, batch = filter.constant("the filter"), filter.shape[1] * groups, x.size(0)
+    dilations = [axis.dilation for axis in axes]
+    sizes = [x.size(index) + (axis.reach - 1) // axis.stride for index, axis in enumerate(axes, 2)]
+
+    def block(rows: range, columns: range) -> Tensor:
+        plain = any_shape.phase_filter(weights, [axis.stride for axis in axes], groups, rows, columns)
+        shape = [batch, channels, len(rows), len(columns), *sizes]
+        if not plain.size:
+            return net.full(shape, 0.0, x.dtype)
+        paddings = [(taps - 1) * dilation for taps, dilation in zip(plain.shape[2:], dilations, strict=True)]
+        window = {"strides": [1, 1], "dilations": dilations, "paddings": paddings, "padding_algorithm": "EXPLICIT"}
+        y = convolve(net, x, net.constant(plain, x.dtype), None, groups=groups, data_format="NCHW", **window)
+        return (_window(net, y, [0, 0], sizes) if rows.start or columns.start else y).reshape(shape)
+
+    down, across = map(any_shape.places_by_taps, axes)
+    blocks = net.concat([net.concat([block(rows, columns) for columns in across], 3) for rows in down], 2)
+    whole = [size * axis.stride for size, axis in zip(sizes, axes, strict=True)]
+    return blocks.transpose([0, 1, 4, 2, 5, 3]).reshape([batch, channels, *whole])
 
 
 def _shrinks_to_a_pixel(
@@ -146,18 +175,14 @@ def _more_channels(net: Net, x: Tensor) -> Tensor:
     return net.concat([x, net.full([x.size(0), extra, *x.sizes[2:]], 0.0, x.dtype)], 1)
 
 
-def _dilated(net: Net, filter: Tensor, axes: Sequence[Axis]) -> Tensor:
-    """With zeros between its taps."""
-    if filter.value is not None:
-        spaced = np.zeros([*filter.shape[:2], *(axis.reach for axis in axes)])
-        spaced[tuple(slice(None, None, step) for step in (1, 1, *(axis.dilation for axis in axes)))] = filter.value
-        return net.constant(spaced)
-    for index, axis in enumerate(axes, 2):
-        if axis.reach > axis.kernel:
-            taps, gaps = np.divmod(np.arange(axis.reach), axis.dilation)
-            is_tap = net.constant((gaps == 0).reshape(-1, *[1] * (filter.ndim - 1 - index)))
-            filter = net.where(is_tap, net.gather(filter, taps, index), 0.0)
-    return filter
+def _spaced(net: Net, x: Tensor, strides: Sequence[int]) -> Tensor:
+    """With zeros after each element, up to a stride. Zeros in the filter instead would turn an infinity into NaN."""
+    for index, stride in enumerate(strides, 2):
+        if stride > 1:
+            before, size, after = x.sizes[:index], x.size(index), x.sizes[index + 1 :]
+            gaps = net.full([*before, size, stride - 1, *after], 0.0, x.dtype)
+            x = net.concat([x.unsqueeze(index + 1), gaps], index + 1).reshape([*before, size * stride, *after])
+    return x
 
 
 def _fixed(sizes: Sequence[Size]) -> bool:
