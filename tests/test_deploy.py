@@ -324,7 +324,9 @@ def test_a_bare_plan_is_built_without_the_tf32_variable(cli, tmp_path, more):
     cli("build small -o m.trtx --data in.npz")
     shown = in_fresh_process("-m", "trtx", "build", "m.trtx", "-o", "m.engine", "--data", "in.npz", *more)
     assert "loads only with" not in shown
-    assert ("in TF32" in shown) == is_rtx()
+    assert (
+        ("in TF32" in shown) == ("a bare plan, in tf32" in shown) == ("a bare plan, in fp32" not in shown) == is_rtx()
+    )
     plan = read_built(tmp_path / "m.trtx").program.engines[0].plan
     assert (tmp_path / "m.engine").read_bytes()[:4] == plan[:4]
     assert "bare TensorRT plan" in cli("inspect m.engine", status=2).err

@@ -24,7 +24,7 @@ def toy(op, convert):
     return converter(op, reference=lambda x: x * 2)(convert)
 
 def spy(net, x):
-    note(f"spy {os.getpid()} {os.environ.get('NVIDIA_TF32_OVERRIDE')}")
+    note(f"spy {os.getpid()} {net.precision}")
     return x * 2
 
 if multiprocessing.current_process().name != "MainProcess":
@@ -152,7 +152,8 @@ def test_tf32_gets_its_own_worker_and_workers_exit_cleanly(command):
     Path("cases/a.toml").write_text(case("spy", precisions=["tf32", "fp32", "fp16"]))
     assert command("run").returncode == 0
     notes = Path("notes.txt").read_text().splitlines()
-    assert sorted(line.split()[2] for line in set(notes) if line.startswith("spy")) == ["0", "None"]
+    workers = {words[2]: words[1] for words in map(str.split, notes) if words[0] == "spy"}
+    assert workers["tf32"] != workers["fp32"] == workers["fp16"]
     assert notes.count("clean exit") == 2
 
 

@@ -15,6 +15,7 @@ from trtx._memory import needing_memory
 from trtx._model.api import open_built
 from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
+from trtx._net.tf32 import leave_tf32, tf32_override, tf32_setting
 from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import build, explain, is_dynamic
@@ -97,6 +98,7 @@ __all__ = [
     "is_dynamic",
     "is_float",
     "is_rtx",
+    "leave_tf32",
     "logged_errors",
     "logger",
     "make_cases",
@@ -119,6 +121,8 @@ __all__ = [
     "shipped_cases",
     "show_shape",
     "tensorrt_version",
+    "tf32_override",
+    "tf32_setting",
     "to_trt",
     "trials_of",
     "write_atomically",

@@ -205,6 +205,49 @@ def run_program(before="", after=""):
     return subprocess.run([sys.executable, "-c", launch], capture_output=True, text=True, timeout=120, check=False)
 
 
+TORCH_IN_TF32 = """
+import subprocess, torch
+torch.backends.cuda.matmul.allow_tf32 = True
+ones = torch.ones(512, 512).cuda()
+assert ((ones + 2**-13) @ ones == 512).all()
+assert subprocess.run(["printenv", "NVIDIA_TF32_OVERRIDE"]).returncode
+"""
+EARLIER = """
+import trtx
+op = trtx.Op("relu", dict(X="x"), dict(Out="y"))
+trtx.compile(trtx.Graph(dict(x=trtx.TensorType("f", (8, 8))), [op], ["y"]), cache=False, {})
+"""
+FOREIGN_TENSORRT = """
+from trtx import trt
+from trtx.ext import logger, open_device
+with open_device("cuda").activate():
+    builder = trt.Builder(logger())
+    network, config = builder.create_network(0), builder.create_builder_config()
+    a, plain = network.add_input("a", trt.float32, [64, 64]), trt.MatrixOperation.NONE
+    network.mark_output(network.add_matrix_multiply(a, plain, a, plain).get_output(0))
+    runtime = trt.Runtime(logger())
+    runtime.deserialize_cuda_engine(builder.build_serialized_network(network, config)).create_execution_context()
+"""
+
+
+def test_torch_and_child_processes_keep_tf32():
+    pytest.importorskip("torch")
+    done = run_program(after=TORCH_IN_TF32)
+    assert (done.returncode, done.stdout.strip()) == (0, "true fp32"), done.stderr
+
+
+@pytest.mark.parametrize("options", ["precision='fp16'", "device='simulator'"])
+def test_fp32_stays_true_after_another_model(options):
+    done = run_program(before=EARLIER.format(options))
+    assert (done.returncode, done.stdout.strip()) == (0, "true fp32"), done.stderr
+
+
+@pytest.mark.skipif(not is_rtx(), reason="only TensorRT-RTX settles on TF32")
+def test_fp32_is_refused_once_other_code_has_settled_tensorrt_on_tf32():
+    done = run_program(before=FOREIGN_TENSORRT)
+    assert "fp32 would run in TF32" in done.stderr, done.stdout
+
+
 @pytest.mark.parametrize("order", ["before", "after"])
 def test_fp32_stays_true_beside_torch(order):
     pytest.importorskip("torch")

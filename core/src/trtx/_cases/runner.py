@@ -21,9 +21,9 @@ from trtx._ir.types import FLOAT64, Array, is_float, show_shape
 from trtx._memory import needing_memory
 from trtx._model import api
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
+from trtx._net import tf32
 from trtx._plugins.discovery import describe
 from trtx._plugins.registry import Registry, installed
-from trtx._program import tf32
 from trtx._program.device import Device, open_device
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled

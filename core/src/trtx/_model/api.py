@@ -13,8 +13,9 @@ from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
 from trtx._model.recipe import Recipe
+from trtx._model.true_fp32 import require_true_fp32
+from trtx._net import tf32
 from trtx._plugins.registry import Registry, installed
-from trtx._program import tf32
 from trtx._program.builder import Progress
 from trtx._program.device import Device, open_device
 from trtx._program.program import Program
@@ -154,6 +155,8 @@ def _warn(message: str, category: type[Warning]) -> None:
 
 def _recipe(graph: Graph, settings: Settings, opened: Device, cache: bool | PathLike, registry: Registry) -> Recipe:
     tf32.claim(settings.precision, simulated=opened.simulated)
+    if settings.precision == "fp32":
+        require_true_fp32(opened, registry)
     return Recipe(graph, settings, registry, opened, Cache(None if cache is True else Path(cache)) if cache else None)
 
 

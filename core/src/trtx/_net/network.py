@@ -5,13 +5,14 @@ from typing import Any
 from trtx._errors import TrtxError
 from trtx._ir.types import Array
 from trtx._net.tensorrt import logged_errors, logger, trt
+from trtx._net.tf32 import making_builder
 
 
 class Network:
     """`raw` is the strongly typed `INetworkDefinition`. It is valid for as long as this object lives."""
 
     def __init__(self) -> None:
-        with logged_errors() as errors:
+        with logged_errors() as errors, making_builder():
             try:
                 self.builder: Any = trt.Builder(logger())
             except TypeError as error:  # how the bindings report a null builder

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from trtx._errors import TrtxError
+from trtx._net import tf32
 from trtx._net.tensorrt import is_rtx, logged_errors, trt
-from trtx._program import tf32
 from trtx._program.program import EngineStep, Program
 from trtx._program.settings import Settings
 
@@ -19,13 +19,13 @@ def build(program: Program, settings: Settings, progress: Progress | None = None
         if progress:
             progress(f"Building engine {number} of {len(engines)} ({len(step.ops)} ops)")
         built[id(step)] = replace(step, plan=_compile(step, settings, portable=portable))
-    return replace(program, steps=tuple(built.get(id(s), s) for s in program.steps), tf32_override=tf32.current())
+    return replace(program, steps=tuple(built.get(id(s), s) for s in program.steps), tf32_override=tf32.tf32_setting())
 
 
 def _compile(step: EngineStep, settings: Settings, *, portable: bool) -> bytes:
     assert step.network is not None
     builder = step.network.builder
-    with logged_errors() as errors:
+    with logged_errors() as errors, tf32.tf32_override():
         config = builder.create_builder_config()
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for `trtx bench` to find each kernel's ops
         (config.set_flag if settings.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)

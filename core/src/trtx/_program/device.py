@@ -70,6 +70,13 @@ class Device(Protocol):
     def load(self, program: Program, registry: Registry, store: KernelStore) -> Executable: ...
 
 
+@runtime_checkable
+class HasTensorCores(Protocol):
+    """A device on which TensorRT could run fp32 in TF32. trtx tries a product on it before the first model in fp32."""
+
+    has_tensor_cores: bool
+
+
 @dataclass(frozen=True)
 class Finding:
     """One line of `trtx doctor`. A lack has a `remedy`, as a rule a command."""

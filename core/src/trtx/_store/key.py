@@ -10,9 +10,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from trtx._ir.graph import Graph
+from trtx._net import tf32
 from trtx._net.tensorrt import tensorrt_version
 from trtx._plugins.registry import Registry
-from trtx._program import tf32
 from trtx._program.device import Device
 from trtx._program.settings import Settings
 from trtx._store import codec
@@ -24,7 +24,7 @@ def environment(graph: Graph, registry: Registry, device: Device) -> dict[str, s
     return {
         "device": device.description,
         "TensorRT": tensorrt_version(),
-        tf32.VARIABLE: tf32.current() or "unset",
+        tf32.VARIABLE: tf32.on_real_devices(),
         "converter code": _code_digest(graph, registry),
     }
 

@@ -20,6 +20,7 @@ from trtx_cuda.shape_memory import BUDGET, Account
 class CudaDevice:
     name = "cuda"
     simulated = False
+    has_tensor_cores = True
 
     def __init__(self, index: int) -> None:
         self._gpu = gpu(index)

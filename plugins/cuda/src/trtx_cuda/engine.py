@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtx import TrtxError, trt
-from trtx.ext import EngineStep, KernelStore, explain, is_dynamic, is_rtx, logged_errors, logger
+from trtx.ext import EngineStep, KernelStore, explain, is_dynamic, is_rtx, logged_errors, logger, tf32_override
 from trtx_cuda.driver import Gpu
 from trtx_cuda.runtime_cache import RuntimeCache
 from trtx_cuda.streams import Stream
@@ -21,14 +21,14 @@ class Engine:
         self.kernels: RuntimeCache | None = None
         self._config: Any = None
         self._runtime = trt.Runtime(logger())
-        with logged_errors() as errors:
+        with logged_errors() as errors, tf32_override():
             self.raw: Any = self._runtime.deserialize_cuda_engine(step.plan)
         if not self.raw:
             raise self._cannot_load(errors)
 
     def create_context(self) -> Any:
         """One whose scratch memory is lent to it."""
-        with logged_errors() as errors:
+        with logged_errors() as errors, tf32_override():
             if self._config is None:
                 self._config = self._configure()
             context = None if self._config is None else self.raw.create_execution_context(self._config)
@@ -106,8 +106,9 @@ class Context:
         self._shapes = None
         self.changes += 1
         if profile != self._profile:
-            if not self.raw.set_optimization_profile_async(profile, self._stream.handle):
-                return False
+            with tf32_override():
+                if not self.raw.set_optimization_profile_async(profile, self._stream.handle):
+                    return False
             self._profile = profile
         if not all(self.raw.set_input_shape(name, shape) for name, shape in shapes.items()):
             return False

@@ -1,20 +1,36 @@
 """A model as one plan that plain TensorRT loads.
 
-`trtx.compile` sets NVIDIA_TF32_OVERRIDE, and a plan loads only under the value that it was built with. So this goes
-around it, and leaves the environment as the user has it.
+`trtx.compile` builds under NVIDIA_TF32_OVERRIDE=0, and a plan loads only under the value that it was built with. So
+this goes around it, and builds in the environment as the user has it.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from trtx import Array, TrtxError
-from trtx.ext import Program, build, choose_profile, is_rtx, open_device, plan, write_atomically
+from trtx.ext import (
+    Program,
+    build,
+    choose_profile,
+    is_rtx,
+    leave_tf32,
+    open_device,
+    plan,
+    tf32_setting,
+    write_atomically,
+)
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
 from trtx_deploy._words import counted, partition_words
 
 _VARIABLE = "NVIDIA_TF32_OVERRIDE"
 _REMEDY = "Write a .trtx file instead, which holds engines, kernels and host ops together."
+
+
+def as_it_will_run(job: Job) -> Job:
+    """The job of a bare plan, in tf32 where TensorRT would make that of fp32."""
+    rounds = job.settings.precision == "fp32" and is_rtx() and tf32_setting() != "0"
+    return job.with_options(precision="tf32") if rounds else job
 
 
 class BarePlan:
@@ -25,6 +41,8 @@ class BarePlan:
             raise TrtxError(f"A bare plan cannot hold CUDA kernels, so --kernels always is ruled out. {_REMEDY}")
         self.settings = job.with_options(kernels="never").settings
         self.device, self._registry = open_device(job.device, job.registry), job.registry
+        if not self.device.simulated:
+            leave_tf32()  # so that a trial run is as exact as the plan will be, and no more
         if progress:
             progress(f"Converting {len(job.graph.ops)} ops")
         with self.device.activate():
@@ -52,10 +70,10 @@ class BarePlan:
             caveats.append(f"The plan has no binding for {', '.join(unread)}, which no output depends on.")
         if is_rtx() and (value := self.program.tf32_override) is not None:
             caveats.append(f"It was built with {_VARIABLE}={value}, and loads only with that same value.")
-        elif is_rtx() and self.settings.precision != "tf32":
+        if is_rtx() and self.program.tf32_override != "0":
             caveats.append(
-                f"TensorRT-RTX runs this plan's fp32 convolutions in TF32. For true fp32, set {_VARIABLE}=0 both to "
-                "build it and to load it."
+                "TensorRT-RTX runs this plan's 32-bit convolutions and products in TF32, which keeps 11 bits. For all "
+                f"24, set {_VARIABLE}=0 both to build it and to load it."
             )
         return caveats
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trtx import Model, TrtxError
 from trtx.ext import BUILT_FILE, columns, is_built_file, say, tensorrt_version
-from trtx_deploy._bare import BarePlan
+from trtx_deploy._bare import BarePlan, as_it_will_run
 from trtx_deploy._files import BARE_PLAN, is_bare_plan, writable
 from trtx_deploy._job import Job
 from trtx_deploy._progress import timed_progress
@@ -23,6 +23,7 @@ def build_file(job: Job, name: str, max_error: float | None) -> None:
     if max_error is not None and job.data is None:
         raise TrtxError("--max-error is measured on real inputs. Add --data inputs.npz.")
     progress = timed_progress()
+    job = as_it_will_run(job) if bare else job
     built: Model | BarePlan
     if max_error is None:
         built = BarePlan(job, progress) if bare else job.model(progress)
