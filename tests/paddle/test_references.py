@@ -6,6 +6,7 @@ Paddle 3 still takes the classic ops, and translates them to its own.
 import collections
 import contextlib
 import functools
+import itertools
 import keyword
 import os
 from dataclasses import replace
@@ -14,10 +15,11 @@ import numpy as np
 import pytest
 
 import trtx_scan
-from trtx import Op
+from trtx import Op, TrtxError
 from trtx.ext import evaluate, installed, prepare, shipped_cases
 from trtx_paddle._spellings import parse
 from trtx_paddle._spellings.releases import older_spellings
+from trtx_paddle._tidy import tidy
 
 paddle = pytest.importorskip("paddle", reason="needs Paddle: use the tox environments that have it")
 pytestmark = pytest.mark.slow
@@ -41,6 +43,12 @@ PADDLE_3_FLAGS = {"exact", "half_to_even", "inclusive", "paddle3", "python_bound
 # Those that it leaves out for the files of this release. Paddle 3.0 writes version 1.
 OLDER = {parse(text).type for text in older_spellings(int(paddle.__version__.split(".")[1]) + 1).values()}
 NOT_FILLED_IN_INFERENCE = {"OutScale", "OutState", "OutAccum", "Norm"}
+# The framework's notes; a flag that the predictor sets; and the choice of kernels other than the plain ones of the CPU.
+NOT_THE_OPS_OWN = {
+    "op_role", "op_role_var", "op_namescope", "op_device", "with_quant_attr", "is_test", "use_mkldnn", "use_onednn",
+}  # fmt: skip
+# Any order is right without `sorted`, and the other two must repeat what the inputs say.
+LEFT_OPEN = {("top_k_v2", "sorted"), ("expand_as_v2", "target_shape"), ("repeat_interleave", "output_size")}
 GONE_FROM_PADDLE_3 = {"fill_zeros_like", "multiclass_nms2"}
 THROUGH_FLOAT32 = {"matmul_v2", "reduce_mean"} if PADDLE_3 else {"matmul_v2"}
 NAN_BY_PLACE = {"p_norm", "pool2d"} | (
@@ -177,7 +185,7 @@ def with_paddle_3s_attributes(op_type, attrs, ours):
     return {"axis": list(ours["axis"]), **attrs} if op_type == "logsumexp" else attrs
 
 
-def run_in_paddle(op, inputs, wanted):
+def run_in_paddle(op, inputs, wanted, more_attrs=None):
     if op.type == "one_hot":
         inputs = {**inputs, op.inputs["X"][0]: inputs[op.inputs["X"][0]][..., 0]}
     if op.type == "pad2d":
@@ -189,7 +197,7 @@ def run_in_paddle(op, inputs, wanted):
     for name in set(op.writes) - inputs.keys():
         block.create_var(name=name)
     reads, writes = ({slot: list(map(block.var, side[slot])) for slot in side} for side in (op.inputs, op.outputs))
-    block.append_op(type=op.type, inputs=reads, outputs=writes, attrs=dict(op.attrs))
+    block.append_op(type=op.type, inputs=reads, outputs=writes, attrs={**op.attrs, **(more_attrs or {})})
     feed = {name: value.copy(order="C") for name, value in inputs.items()}
     executor, scope = paddle.static.Executor(paddle.CPUPlace()), paddle.static.Scope()
     found = dict(zip(wanted, executor.run(program, feed, list(wanted), scope=scope, return_numpy=False), strict=True))
@@ -252,6 +260,50 @@ def test_the_reference_gives_paddles_outputs(op_type, record_property):
     record_property("calls", dict(counts))
     assert not found, "\n".join(found)
     assert counts["compared"] >= 5
+
+
+def other_values(op_type):
+    """Each attribute that Paddle's op has, with values that it does not have by default."""
+    proto = paddle.base.framework.OpProtoHolder.instance().get_op_proto(op_type)
+    kinds = {attr.name: paddle.base.core.AttrType(attr.type).name for attr in proto.attrs}
+    for name, default in paddle.base.core.get_op_extra_attrs(op_type).items():
+        kinds[name] = {bool: "BOOL", int: "INT", float: "FLOAT", str: "STRING"}.get(type(default), "FLOATS")
+    values = {
+        "BOOL": [True, False], "INT": [2, 1, 6], "LONG": [2, 1], "FLOAT": [0.3, 2.5], "FLOAT64": [0.3, 2.5],
+        "STRING": ["NHWC", "relu"], "INTS": [[1], [-1, 1]], "FLOATS": [[2.5]],
+    }  # fmt: skip
+    return [(name, values[kind]) for name, kind in kinds.items() if kind in values and name not in NOT_THE_OPS_OWN]
+
+
+def is_ignored(name, value, op, inputs, outputs):
+    """Whether the loader drops the attribute, or the reference gives the same with it."""
+    converter, changed = CONVERTERS[op.type], replace(op, attrs={**op.attrs, name: value})
+    try:
+        ours = evaluate(converter, tidy(changed, converter, outputs), inputs.__getitem__)
+    except TrtxError:
+        return False
+    return not any(difference(ours[key], outputs[key]) for key in outputs)
+
+
+@pytest.mark.usefixtures("_classic_programs")
+@pytest.mark.parametrize("op_type", sorted(CONVERTERS.keys() - UNKNOWN_TO_PADDLE - SUCCESSORS.keys()))
+def test_what_trtx_ignores_does_not_change_paddles_outputs(op_type):
+    if PADDLE_3 and op_type in GONE_FROM_PADDLE_3:
+        pytest.skip(f"Paddle 3 has no {op_type}")
+    programs = trtx_scan.programs(op_type, examples=6, precisions=["fp32"])
+    drawn = [call for call in calls(op_type, programs) if not why_paddle_cannot(*call[1:])]
+    found = []
+    for name, values in other_values(op_type):
+        if (op_type, name) in LEFT_OPEN or not all(
+            is_ignored(name, value, *call[1:]) for value in values for call in drawn
+        ):
+            continue
+        for (label, op, inputs, outputs), value in zip(drawn, itertools.cycle(values)):
+            with contextlib.suppress(ValueError, RuntimeError):  # where no model can hold this value
+                expected = run_in_paddle(op, inputs, outputs, {name: value})
+                texts = (difference(outputs[key], right) for key, right in expected.items())
+                found += [f"{label}, {op.attrs} with {name} = {value}: {text}" for text in texts if text]
+    assert not found, "\n".join(found)
 
 
 def test_every_listed_op_is_among_those_compared(shared):

@@ -41,6 +41,7 @@ def test_qdq_layers_are_used_only_where_they_round_as_paddle_does(monkeypatch, r
     [
         ({"is_test": False}, r"model\.eval"),
         ({"round_type": 2}, "round_type must be"),
+        ({"qmax": 448}, "rounds to float8_e4m3fn"),
         ({"bit_length": 17}, "bit_length must be"),
         ({"quant_axis": 1}, "one value for each index"),
     ],

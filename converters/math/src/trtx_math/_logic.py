@@ -2,14 +2,16 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from itertools import zip_longest
+from typing import Any, TypeVar
 
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
 from trtx.ext import is_float
-from trtx_math._operands import LIMITS, aligned_arrays, broadcast_shapes, computable
+from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable
 
+T = TypeVar("T", Array, Tensor)
 Binary = Callable[[Any, Any], Any]
 _EQUAL_WITHIN = 1e-8  # Paddle 2 takes floats that are closer than this to be equal
 
@@ -36,32 +38,45 @@ def _single(*dtypes: str) -> Callable[[Draw], dict[str, object]]:
 _compared = _pair("float32", "int32", "int64", "bool")
 
 
+def _shaped(result: T, x: T, y: T, axis: int) -> T:
+    """Paddle's comparisons line the values up by `axis`, but give the result the shape that it has without."""
+    if axis == -1 or x.ndim == y.ndim:
+        return result
+    if isinstance(result, np.ndarray):
+        return result.reshape([max(pair) for pair in zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)][::-1])
+    pairs = zip_longest(x.sizes[::-1], y.sizes[::-1], fillvalue=1)
+    sizes = [max(a, b) if isinstance(a, int) and isinstance(b, int) else x.net.maximum(a, b) for a, b in pairs]
+    return result.reshape(sizes[::-1])
+
+
 def _ordering(op: str, compare: Binary) -> Converter:
     def reference(x: Array, y: Array, *, axis: int = -1, force_cpu: bool = False) -> Array:
-        """Paddle ignores `axis` in comparisons."""
-        return np.asarray(compare(*aligned_arrays(x, y)))
+        return _shaped(np.asarray(compare(*aligned_arrays(x, y, axis))), x, y, axis)
 
-    return converter(op, reference=reference, examples=_compared, limits=LIMITS)(
-        lambda net, x, y: compare(*map(computable, net.promote(x, y)))
-    )
+    @converter(op, reference=reference, examples=_compared, limits=LIMITS)
+    def convert(net: Net, x: Tensor, y: Tensor, *, axis: int) -> Tensor:
+        result: Tensor = compare(*map(computable, aligned(net, x, y, axis)))
+        return _shaped(result, x, y, axis)
+
+    return convert
 
 
 def _equality(op: str, *, negated: bool) -> Converter:
     def reference(x: Array, y: Array, *, axis: int = -1, force_cpu: bool = False, exact: bool = False) -> Array:
         """`exact` spells Paddle 3's op."""
-        x, y = aligned_arrays(x, y)
-        same = x == y
-        if is_float(x.dtype) and not exact:
-            same = same | (np.abs(x - y).astype(np.float64) < _EQUAL_WITHIN)
-        return np.asarray(same != negated)
+        a, b = aligned_arrays(x, y, axis)
+        same = a == b
+        if is_float(a.dtype) and not exact:
+            same = same | (np.abs(a - b).astype(np.float64) < _EQUAL_WITHIN)
+        return _shaped(np.asarray(same != negated), x, y, axis)
 
     @converter(op, reference=reference, examples=_compared, limits=LIMITS)
-    def convert(net: Net, x: Tensor, y: Tensor, *, exact: bool) -> Tensor:
-        x, y = map(computable, net.promote(x, y))
-        same = net.equal(x, y)
-        if x.is_float and x.dtype != np.float16 and not exact:  # no two fp16 values are that close
-            same |= abs(x - y) < _EQUAL_WITHIN
-        return ~same if negated else same
+    def convert(net: Net, x: Tensor, y: Tensor, *, axis: int, exact: bool) -> Tensor:
+        a, b = map(computable, aligned(net, x, y, axis))
+        same = net.equal(a, b)
+        if a.is_float and a.dtype != np.float16 and not exact:  # no two fp16 values are that close
+            same |= abs(a - b) < _EQUAL_WITHIN
+        return _shaped(~same if negated else same, x, y, axis)
 
     return convert
 

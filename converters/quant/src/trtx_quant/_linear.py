@@ -11,6 +11,7 @@ from trtx_quant._grid import Grid, channel_shape, grid_examples
 
 _SCALES = "Scale must have one value for each index along quant_axis, or just one if that is -1"
 _TRAINING = "is_test is false, so it learns its scale as it runs: export the model after model.eval()"
+_FLOAT8 = {448: "float8_e4m3fn", 57344: "float8_e5m2"}  # Paddle marks them by their largest values
 
 
 def _examples(draw: Draw) -> dict[str, object]:
@@ -35,6 +36,8 @@ def _linear(
     def grid_of(attrs: dict[str, Any]) -> Grid:
         if op == "quantize_linear" and not attrs["is_test"]:
             raise ValueError(_TRAINING)
+        if op == "quantize_linear" and attrs["qmax"] in _FLOAT8:
+            raise ValueError(f"qmax is {attrs['qmax']}, so it rounds to {_FLOAT8[attrs['qmax']]}, which trtx lacks")
         return Grid.of(attrs["bit_length"], attrs["round_type"], attrs["qmax"])
 
     def reference(
