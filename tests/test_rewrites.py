@@ -20,7 +20,7 @@ LEFT = {
     "merge-scales-and-shifts": [(0, 2), (0, 4)],
     "fold-after-matmul": [(1, 1), (1, 1), (1, 1), (1, 2)],
     "attention": [(3, 1), (3, 3)],
-    "dead-gate": [(1, 0), (1, 4)],
+    "dead-gate": [(1, 0), (1, 6)],
     "merge-pointwise-convolution": [(1, 0), (2, 0), (2, 0), (2, 0)],
 }
 
