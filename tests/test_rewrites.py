@@ -30,7 +30,7 @@ def networks(name):
     for prepared in (prepare(case) for case in CASES if case.name == name):
         shapes = {name: x.shape for name, x in prepared.feeds[0].items()}
         settings = Settings.of(prepared.graph, precision="fp16", shapes=shapes)
-        (engine,) = plan(prepared.graph, settings, simulated=True).engines
+        (engine,) = plan(prepared.graph, settings, checked=False).engines
         network = engine.network.raw
         yield engine, [network.get_layer(index) for index in range(network.num_layers)]
 

@@ -164,10 +164,14 @@ def test_exit_status(run, op, keys, exit_status):
     assert Run("simulator", "", True, "", 0, [run(op, **keys)]).exit_status == exit_status
 
 
+def test_an_error_that_is_not_finite_is_reported(run):
+    failed = run("double", inputs={"t0": {"value": [3e38]}}, expect={"outputs": {"t1": [1.0]}})
+    assert "got inf" in failed.message
+    assert "No tolerance would pass" in failed.message
+    assert json.loads(to_json(Run("simulator", "", True, "", 0, [failed])))["results"][0]["max_abs_error"] is None
+
+
 def test_keep_fp32_reaches_the_build(run):
-    keys = {"inputs": {"t0": {"value": [40_000]}}, "precision": "fp16"}
-    overflowed = run("double", **keys)
-    assert "got inf" in overflowed.message
-    assert "No tolerance would pass" in overflowed.message
-    assert json.loads(to_json(Run("simulator", "", True, "", 0, [overflowed])))["results"][0]["max_abs_error"] is None
+    keys = {"inputs": {"t0": {"value": [2049]}}, "precision": "fp16", "tolerance": {"fp16": {"atol": 0, "rtol": 0}}}
+    assert "got 4096" in run("double", **keys).message
     assert run("double", keep_fp32=["t1"], **keys).status == "passed"

@@ -1,16 +1,14 @@
 """Which ops share an engine, and the ranges of the tensors between engines."""
 
-import warnings
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trtx
-from trtx import Graph, Op, TensorType, TrtxError, Unsupported, converter
-from trtx._compile.partition import partition
-from trtx.ext import Range, Registry, Settings, plan
+from trtx import Graph, Op, TensorType, TrtxError, Unsupported
+from trtx._passes.partition import partition
+from trtx.ext import Range, Settings, plan
 
 pytestmark = [pytest.mark.usefixtures("simulated"), pytest.mark.filterwarnings("ignore::trtx.FallbackWarning")]
 
@@ -91,14 +89,3 @@ def test_inner_ranges_are_derived_for_each_profile():
         np.testing.assert_allclose(model.run(x)["y"], trtx.reference(graph, x)["y"], atol=1e-6)
     with pytest.raises(TrtxError, match="'x' has the shape 5, and the model was built for 1:2:3 or 7:8:9"):
         model.run({"x": np.ones(5)})
-
-
-def test_a_size_that_the_corners_miss_widens_its_engine_once(chain, plugin):
-    toy = converter("toy", reference=lambda x: x[: 1 + len(x) % 4])(decline)
-    shapes, registry = {"x": ((4,), (8,), (12,))}, Registry({"toy": plugin(converters=[toy])})
-    model = trtx.compile(chain("toy", "relu", shape=[-1]), shapes=shapes, registry=registry)
-    with pytest.warns(trtx.RebuildWarning, match="t1 is 3"):
-        assert model.run({"x": np.ones(6)})["y"].tolist() == [1, 1, 1]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert [len(model.run({"x": np.ones(size)})["y"]) for size in (6, 7, 8)] == [3, 4, 1]

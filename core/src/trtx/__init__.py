@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from trtx._ir.converter import Converter, converter
     from trtx._ir.draw import Draw
     from trtx._ir.graph import Graph, Op
-    from trtx._ir.reference import reference
     from trtx._ir.types import Array, TensorType, UpTo
     from trtx._model.api import compile, load, open
-    from trtx._model.model import FallbackWarning, Model, RebuildWarning
+    from trtx._model.model import FallbackWarning, Model, OverflowWarning, RebuildWarning
+    from trtx._model.planning import reference
     from trtx._net.net import Net
     from trtx._net.tensor import Size, Tensor
     from trtx._net.tensorrt import trt
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Case", "Converter", "Draw", "FallbackWarning", "Graph", "Model", "Net", "Op", "RebuildWarning", "Result",
-    "Size", "Tensor", "TensorType", "TrtxError", "Unsupported", "UpTo", "compile", "converter", "hookimpl", "load",
-    "open", "reference", "trt",
+    "Array", "Case", "Converter", "Draw", "FallbackWarning", "Graph", "Model", "Net", "Op", "OverflowWarning",
+    "RebuildWarning", "Result", "Size", "Tensor", "TensorType", "TrtxError", "Unsupported", "UpTo", "compile",
+    "converter", "hookimpl", "load", "open", "reference", "trt",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
@@ -38,12 +38,12 @@ if not TYPE_CHECKING:
             "_cases.case": "Case",
             "_cases.result": "Result",
             "_model.api": "compile load open",
-            "_model.model": "FallbackWarning Model RebuildWarning",
+            "_model.model": "FallbackWarning Model OverflowWarning RebuildWarning",
             "_errors": "TrtxError Unsupported",
             "_ir.converter": "Converter converter",
             "_ir.draw": "Draw",
             "_ir.graph": "Graph Op",
-            "_ir.reference": "reference",
+            "_model.planning": "reference",
             "_ir.types": "Array TensorType UpTo",
             "_net.net": "Net",
             "_net.tensor": "Size Tensor",

@@ -2,24 +2,49 @@
 
 from typing import TYPE_CHECKING
 
-from trtx._compile.editor import Editor, Rewrite, rewrite
-from trtx._compile.planner import plan
-from trtx._compile.survey import Survey
+from trtx._ir.catalog import Catalog
 from trtx._ir.converter import accepted
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
+from trtx._ir.printing import show_graph
 from trtx._ir.reference import blaming, evaluate
+from trtx._ir.traits import (
+    NO_LARGER,
+    Affine,
+    Carries,
+    Competes,
+    Expects,
+    Filter,
+    Jumps,
+    Magnitude,
+    Measures,
+    Moves,
+    Operator,
+    Peak,
+    Pointwise,
+    Rectifies,
+    ScaleAndShift,
+    Smooth,
+    Trait,
+    Weighted,
+)
 from trtx._ir.types import BFLOAT16, is_float, show_shape
+from trtx._ir.value import Layout, Value
 from trtx._lazy import lazy_exports
 from trtx._limits import check_limit
 from trtx._memory import needing_memory
 from trtx._model.api import open_built
 from trtx._model.inputs import check_names, choose_profile, host_array
+from trtx._model.planning import graph_after, plan
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
 from trtx._net.tf32 import leave_tf32, tf32_override, tf32_setting
+from trtx._passes.editor import Editor
+from trtx._passes.rewrites import Rewrite, rewrite
+from trtx._passes.terms import Term
+from trtx._plugins.devices import open_device
 from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import build, explain, is_dynamic
-from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore, Measurable, open_device
+from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore, Measurable
 from trtx._program.program import EngineStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
 from trtx._program.settings import PRECISIONS, Range, Settings, parse_bytes
 from trtx._store.atomic import write_atomically
@@ -44,38 +69,59 @@ __all__ = [
     "BFLOAT16",
     "BUILT_FILE",
     "DEFAULT_RTOL",
+    "NO_LARGER",
     "PRECISIONS",
     "REPORT",
+    "Affine",
     "Buffer",
     "BuiltFile",
+    "Carries",
+    "Catalog",
     "Comparison",
+    "Competes",
     "Device",
     "DeviceKind",
     "Editor",
     "EngineStep",
     "Executable",
+    "Expects",
     "FileKind",
+    "Filter",
     "Finding",
     "HostStep",
+    "Jumps",
     "Kernel",
     "KernelCall",
     "KernelStep",
     "KernelStore",
     "Launch",
+    "Layout",
+    "Magnitude",
     "Measurable",
+    "Measures",
+    "Moves",
+    "Operator",
     "Overflow",
+    "Peak",
+    "Pointwise",
     "Prepared",
     "Program",
     "Range",
+    "Rectifies",
     "Registry",
     "Rewrite",
     "Run",
+    "ScaleAndShift",
     "Scratch",
     "Settings",
+    "Smooth",
     "Status",
-    "Survey",
+    "Term",
     "Tolerance",
+    "Trait",
     "Trial",
+    "Value",
+    "Weighted",
     "Workers",
     "accepted",
     "blaming",
@@ -91,6 +137,7 @@ __all__ = [
     "evaluate",
     "explain",
     "from_trt",
+    "graph_after",
     "hookspec",
     "host_array",
     "installed",
@@ -119,6 +166,7 @@ __all__ = [
     "run_trial",
     "say",
     "shipped_cases",
+    "show_graph",
     "show_shape",
     "tensorrt_version",
     "tf32_override",

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import NO_LARGER, Carries, Jumps, Peak, Pointwise, Rectifies
 from trtx_activations._common import any_input, follows_float_input
 
 Kind = trt.ActivationType
@@ -17,7 +18,7 @@ def relu_reference(x: Array) -> Array:
     return np.asarray(np.fmax(x, x.dtype.type(0)))
 
 
-@converter("relu", reference=relu_reference, examples=any_input())
+@converter("relu", reference=relu_reference, examples=any_input(), traits=[Pointwise(), Rectifies(), NO_LARGER])
 def relu(net: Net, x: Tensor) -> Tensor:
     if not x.is_float:
         return net.maximum(x, 0)
@@ -37,7 +38,13 @@ def relu6_reference(x: Array, *, threshold: float = 6.0) -> Array:
     return np.clip(x, 0, 6)
 
 
-@converter("relu6", reference=relu6_reference, examples=any_input(), numerics="bounded")
+@converter(
+    "relu6",
+    reference=relu6_reference,
+    examples=any_input(),
+    numerics="bounded",
+    traits=[Pointwise(), Peak(lambda x: 6)],
+)
 def relu6(net: Net, x: Tensor) -> Tensor:
     return _clipped(x, 0, 6)
 
@@ -46,7 +53,12 @@ def leaky_relu_reference(x: Array, *, alpha: float = 0.02) -> Array:
     return np.where((x > 0) | (np.isinf(x) & (alpha == 0)), x, alpha * x)
 
 
-@converter("leaky_relu", reference=leaky_relu_reference, examples=any_input(alpha=(-2, 2)))
+@converter(
+    "leaky_relu",
+    reference=leaky_relu_reference,
+    examples=any_input(alpha=(-2, 2)),
+    traits=[Pointwise(), Carries(), Peak(lambda x, *, alpha: x * max(abs(alpha), 1))],
+)
 def leaky_relu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
     if alpha == 0:
         return net.where((x < 0) & (x > -math.inf), 0, x)
@@ -92,7 +104,12 @@ def prelu_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape), "alpha": alpha, "mode": mode, "data_format": layout}
 
 
-@converter("prelu", reference=prelu_reference, examples=prelu_examples)
+@converter(
+    "prelu",
+    reference=prelu_reference,
+    examples=prelu_examples,
+    traits=[Carries(), Peak(lambda x, alpha: x * max(alpha, 1))],
+)
 def prelu(net: Net, x: Tensor, alpha: Tensor, *, mode: str, data_format: str) -> Tensor:
     shape = _slope_shape(x.shape, alpha.shape, mode, data_format)
     alpha = alpha.reshape([1, *x.sizes[1:]] if mode == "element" and -1 in shape else shape)
@@ -112,6 +129,7 @@ def hard_sigmoid_reference(x: Array, *, slope: float = 0.2, offset: float = 0.5)
     reference=hard_sigmoid_reference,
     examples=any_input(slope=(0.05, 1), offset=(0, 1)),
     numerics="bounded",
+    traits=[Pointwise(), Peak(lambda x: 1)],
 )
 def hard_sigmoid(net: Net, x: Tensor, *, slope: float, offset: float) -> Tensor:
     return net.keep_nan(net.activation(x, Kind.HARD_SIGMOID, alpha=slope, beta=offset), x)
@@ -122,7 +140,9 @@ def hard_swish_reference(x: Array, *, threshold: float = 6.0, scale: float = 6.0
     return np.asarray(x * (np.clip(x + 3, 0, 6) / 6))
 
 
-@converter("hard_swish", reference=hard_swish_reference, examples=any_input())
+@converter(
+    "hard_swish", reference=hard_swish_reference, examples=any_input(), traits=[Pointwise(), Carries(), NO_LARGER]
+)
 def hard_swish(net: Net, x: Tensor) -> Tensor:
     return x * net.activation(x, Kind.HARD_SIGMOID, alpha=1 / 6, beta=0.5)
 
@@ -167,7 +187,13 @@ def clip_examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("clip", reference=clip_reference, examples=clip_examples)
+def _clip_peak(x: float, min_tensor: float | None, max_tensor: float | None, **bounds: float) -> float:
+    if min_tensor is not None or max_tensor is not None:
+        return max(x, min_tensor or 0, max_tensor or 0, bounds["min"], -bounds["max"])
+    return max(abs(min(max(end, bounds["min"]), bounds["max"])) for end in (-x, x))
+
+
+@converter("clip", reference=clip_reference, examples=clip_examples, traits=[Pointwise(), Peak(_clip_peak)])
 def clip(
     net: Net, x: Tensor, min_tensor: Tensor | None, max_tensor: Tensor | None, *, min: float, max: float
 ) -> Tensor:
@@ -191,7 +217,12 @@ def brelu_reference(x: Array, *, t_min: float = 0.0, t_max: float = 24.0) -> Arr
     return np.clip(x, t_min, t_max)
 
 
-@converter("brelu", reference=brelu_reference, examples=any_input(t_min=(-4, 1), t_max=(1, 24)))
+@converter(
+    "brelu",
+    reference=brelu_reference,
+    examples=any_input(t_min=(-4, 1), t_max=(1, 24)),
+    traits=[Pointwise(), Peak(lambda x, *, t_min, t_max: max(abs(t_min), abs(t_max)))],
+)
 def brelu(net: Net, x: Tensor, *, t_min: float, t_max: float) -> Tensor:
     clipped: Tensor = clip(net, x, None, None, min=min(t_min, t_max), max=t_max)
     return clipped
@@ -207,7 +238,12 @@ def thresholded_relu_reference(x: Array, *, threshold: float = 1.0, value: float
     return np.where(x > x.dtype.type(threshold), x, x * 0 + x.dtype.type(value))
 
 
-@converter("thresholded_relu", reference=thresholded_relu_reference, examples=threshold_examples)
+@converter(
+    "thresholded_relu",
+    reference=thresholded_relu_reference,
+    examples=threshold_examples,
+    traits=[Pointwise(), Jumps(), Peak(lambda x, *, value: max(x, abs(value)))],
+)
 def thresholded_relu(net: Net, x: Tensor, *, threshold: float, value: float) -> Tensor:
     return net.where(x.to(np.float32) > threshold, x, x * 0 + value)
 
@@ -218,7 +254,12 @@ def hard_shrink_reference(x: Array, *, threshold: float = 0.5, inclusive: bool =
     return np.where(is_small, x.dtype.type(0), x)
 
 
-@converter("hard_shrink", reference=hard_shrink_reference, examples=threshold_examples)
+@converter(
+    "hard_shrink",
+    reference=hard_shrink_reference,
+    examples=threshold_examples,
+    traits=[Pointwise(), Jumps(), NO_LARGER],
+)
 def hard_shrink(net: Net, x: Tensor, *, threshold: float, inclusive: bool) -> Tensor:
     size = abs(x.to(np.float32))
     return net.where(size < threshold if inclusive else size <= threshold, 0, x)
@@ -229,7 +270,12 @@ def softshrink_reference(x: Array, *, lambda_: float = 0.5) -> Array:
     return np.asarray(x - np.clip(x, -lambda_, lambda_) + x * 0)
 
 
-@converter("softshrink", reference=softshrink_reference, examples=any_input(lambda_=(0, 2)))
+@converter(
+    "softshrink",
+    reference=softshrink_reference,
+    examples=any_input(lambda_=(0, 2)),
+    traits=[Pointwise(), Peak(lambda x, *, lambda_: x + max(-lambda_, 0))],
+)
 def softshrink(net: Net, x: Tensor, *, lambda_: float) -> Tensor:
     return x - net.activation(x, Kind.CLIP, alpha=-lambda_, beta=lambda_) + x * 0
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import NO_LARGER, Carries, Peak, Pointwise, Smooth
 from trtx_activations._common import any_input, exact, in_fp32
 
 Kind = trt.ActivationType
@@ -15,7 +16,13 @@ def sigmoid_reference(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-exact(x))))
 
 
-@converter("sigmoid", reference=sigmoid_reference, examples=any_input(), numerics="bounded")
+@converter(
+    "sigmoid",
+    reference=sigmoid_reference,
+    examples=any_input(),
+    numerics="bounded",
+    traits=[Pointwise(), Smooth(), Peak(lambda x: 1)],
+)
 def sigmoid(net: Net, x: Tensor) -> Tensor:
     return net.activation(x, Kind.SIGMOID)
 
@@ -24,7 +31,7 @@ def silu_reference(x: Array) -> Array:
     return x * sigmoid_reference(x)
 
 
-@converter("silu", reference=silu_reference, examples=any_input())
+@converter("silu", reference=silu_reference, examples=any_input(), traits=[Pointwise(), Smooth(), Carries(), NO_LARGER])
 def silu(net: Net, x: Tensor) -> Tensor:
     return x * net.activation(x, Kind.SIGMOID)
 
@@ -34,14 +41,20 @@ def swish_reference(x: Array, *, beta: float = 1.0) -> Array:
     return silu_reference(x)
 
 
-swish = converter("swish", reference=swish_reference, examples=any_input())(silu.convert)
+swish = converter("swish", reference=swish_reference, examples=any_input(), traits=silu.traits)(silu.convert)
 
 
 def tanh_reference(x: Array) -> Array:
     return np.tanh(exact(x))
 
 
-@converter("tanh", reference=tanh_reference, examples=any_input(), numerics="bounded")
+@converter(
+    "tanh",
+    reference=tanh_reference,
+    examples=any_input(),
+    numerics="bounded",
+    traits=[Pointwise(), Smooth(), Peak(lambda x: 1)],
+)
 def tanh(net: Net, x: Tensor) -> Tensor:
     return net.activation(x, Kind.TANH)
 
@@ -50,7 +63,13 @@ def stanh_reference(x: Array, *, scale_a: float = 0.67, scale_b: float = 1.7159)
     return scale_b * np.tanh(scale_a * exact(x))
 
 
-@converter("stanh", reference=stanh_reference, examples=any_input(scale_a=(-2, 2), scale_b=(-2, 2)), numerics="bounded")
+@converter(
+    "stanh",
+    reference=stanh_reference,
+    examples=any_input(scale_a=(-2, 2), scale_b=(-2, 2)),
+    numerics="bounded",
+    traits=[Pointwise(), Smooth(), Peak(lambda x, *, scale_b: abs(scale_b))],
+)
 def stanh(net: Net, x: Tensor, *, scale_a: float, scale_b: float) -> Tensor:
     return net.activation(x, Kind.SCALED_TANH, alpha=scale_b, beta=scale_a)
 
@@ -59,7 +78,9 @@ def tanh_shrink_reference(x: Array) -> Array:
     return x - np.tanh(exact(x))
 
 
-@converter("tanh_shrink", reference=tanh_shrink_reference, examples=any_input())
+@converter(
+    "tanh_shrink", reference=tanh_shrink_reference, examples=any_input(), traits=[Pointwise(), Smooth(), NO_LARGER]
+)
 def tanh_shrink(net: Net, x: Tensor) -> Tensor:
     return in_fp32(x, lambda x: x - net.activation(x, Kind.TANH))
 
@@ -68,7 +89,13 @@ def softsign_reference(x: Array) -> Array:
     return np.asarray(x / (1 + np.abs(exact(x))))
 
 
-@converter("softsign", reference=softsign_reference, examples=any_input(), numerics="bounded")
+@converter(
+    "softsign",
+    reference=softsign_reference,
+    examples=any_input(),
+    numerics="bounded",
+    traits=[Pointwise(), Peak(lambda x: 1)],
+)
 def softsign(net: Net, x: Tensor) -> Tensor:
     return net.activation(x, Kind.SOFTSIGN)
 
@@ -87,7 +114,7 @@ def softplus_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(draw.shape(), avoid=[threshold / beta]), "beta": beta, "threshold": threshold}
 
 
-@converter("softplus", reference=softplus_reference, examples=softplus_examples)
+@converter("softplus", reference=softplus_reference, examples=softplus_examples, traits=[Pointwise(), Smooth()])
 def softplus(net: Net, x: Tensor, *, beta: float, threshold: float) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         scaled = x if beta == 1 else x * beta
@@ -102,7 +129,12 @@ def logsigmoid_reference(x: Array) -> Array:
     return np.where(x == -np.inf, np.nan, -np.logaddexp(0, -exact(x)))
 
 
-@converter("logsigmoid", reference=logsigmoid_reference, examples=any_input())
+@converter(
+    "logsigmoid",
+    reference=logsigmoid_reference,
+    examples=any_input(),
+    traits=[Pointwise(), Smooth(), Peak(lambda x: x + 1)],
+)
 def logsigmoid(net: Net, x: Tensor) -> Tensor:
     return in_fp32(x, lambda x: net.where(x > -math.inf, -_softplus(net, -x), math.nan))
 
@@ -116,7 +148,7 @@ def mish_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(draw.shape(), avoid=[threshold]), "threshold": threshold}
 
 
-@converter("mish", reference=mish_reference, examples=mish_examples)
+@converter("mish", reference=mish_reference, examples=mish_examples, traits=[Pointwise(), Smooth(), NO_LARGER])
 def mish(net: Net, x: Tensor, *, threshold: float) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         # Its tanh is 1 long before the exponential overflows.
@@ -138,7 +170,9 @@ def gelu_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(draw.shape()), "approximate": draw.boolean()}
 
 
-@converter("gelu", reference=gelu_reference, examples=gelu_examples)
+@converter(
+    "gelu", reference=gelu_reference, examples=gelu_examples, traits=[Pointwise(), Smooth(), Carries(), NO_LARGER]
+)
 def gelu(net: Net, x: Tensor, *, approximate: bool) -> Tensor:
     kind = Kind.GELU_TANH if approximate else Kind.GELU_ERF
     return in_fp32(x, lambda wide: net.activation(wide, kind))  # the layer doubles x on the way, which overflows fp16
@@ -148,7 +182,12 @@ def elu_reference(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(exact(x)))
 
 
-@converter("elu", reference=elu_reference, examples=any_input(alpha=(-2, 2)))
+@converter(
+    "elu",
+    reference=elu_reference,
+    examples=any_input(alpha=(-2, 2)),
+    traits=[Pointwise(), Peak(lambda x, *, alpha: max(x, abs(alpha)))],
+)
 def elu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
     return net.activation(x, Kind.ELU, alpha=alpha)
 
@@ -157,7 +196,9 @@ def selu_reference(x: Array, *, scale: float = 1.0507009873554805, alpha: float 
     return scale * elu_reference(x, alpha=alpha)
 
 
-@converter("selu", reference=selu_reference, examples=any_input(scale=(1.01, 2), alpha=(0, 2)))
+@converter(
+    "selu", reference=selu_reference, examples=any_input(scale=(1.01, 2), alpha=(0, 2)), traits=[Pointwise(), Smooth()]
+)
 def selu(net: Net, x: Tensor, *, scale: float, alpha: float) -> Tensor:
     return net.activation(x, Kind.SELU, alpha=alpha, beta=scale)
 
@@ -166,7 +207,7 @@ def celu_reference(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x < 0, alpha * np.expm1(exact(x) / alpha), x)
 
 
-@converter("celu", reference=celu_reference, examples=any_input(alpha=(0.2, 3)))
+@converter("celu", reference=celu_reference, examples=any_input(alpha=(0.2, 3)), traits=[Pointwise()])
 def celu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
     return in_fp32(x, lambda x: net.where(x < 0, (net.unary(x / alpha, trt.UnaryOperation.EXP) - 1) * alpha, x))
 

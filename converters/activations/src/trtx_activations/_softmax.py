@@ -3,6 +3,7 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import Carries, Competes, Peak, Smooth
 from trtx_activations._common import exact, in_fp32
 
 _FLOOR = -64.0  # Paddle raises a logit that is further below the largest to this
@@ -29,12 +30,20 @@ def examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape), "axis": draw.axis(max(len(shape), 1))}
 
 
-@converter("softmax", reference=softmax_reference, examples=examples, numerics="bounded")
+@converter(
+    "softmax",
+    reference=softmax_reference,
+    examples=examples,
+    numerics="bounded",
+    traits=[Smooth(), Peak(lambda x: 1), Competes(lambda x, *, axis: axis)],
+)
 def softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
     return net.softmax(x, axis)
 
 
-@converter("log_softmax", reference=log_softmax_reference, examples=examples, numerics="bounded")
+@converter(
+    "log_softmax", reference=log_softmax_reference, examples=examples, numerics="bounded", traits=[Smooth(), Carries()]
+)
 def log_softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         shifted = net.maximum(x - net.reduce(x, trt.ReduceOperation.MAX, [x.axis(axis)], keepdims=True), _FLOOR)

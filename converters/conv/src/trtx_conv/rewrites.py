@@ -3,85 +3,63 @@
 import numpy as np
 
 from trtx import Array, Op
-from trtx.ext import Editor, evaluate, installed, rewrite
-from trtx_conv.geometry import channels_last
+from trtx.ext import Editor, Filter, Operator, Weighted, rewrite
 
 _HALF_RANGE = (2.0**-10, 65504.0)  # for a filter's largest weight, so that the typical ones stay normal in fp16
 
 
 @rewrite("conv2d", "conv3d")
-def merge_pointwise(editor: Editor, second: Op) -> None:
-    between = second.inputs["Input"][0]
-    first = editor.producer(between, second.type)
-    if not first or editor.only_reader(between) is not second:
-        return
-    inner, outer = editor.attrs(first), editor.attrs(second)
-    padded = outer["padding_algorithm"] == "EXPLICIT" and any(outer["paddings"])
-    if padded or max(*outer["strides"], inner["groups"], outer["groups"]) > 1:
-        return
-    if channels_last(inner["data_format"]) != channels_last(outer["data_format"]):
-        return
-    if not (early := constant_weights(editor, first)) or not (late := constant_weights(editor, second)):
-        return
-    (filter, bias), (pointwise, late_bias) = early, late
-    if max(pointwise.shape[2:]) > 1 or len(pointwise) * filter[0].size > filter.size + pointwise.size:
-        return
-    mix = pointwise.reshape(pointwise.shape[:2])
-    filter, bias = np.tensordot(mix, filter, 1), mix @ bias + late_bias
-    if not _HALF_RANGE[0] <= np.abs(filter).max() <= _HALF_RANGE[1]:
-        return
-    inputs = {"Input": first.inputs["Input"], "Filter": (editor.add_constant(filter, "filter"),)}
-    if bias.any():
-        inputs["Bias"] = (editor.add_constant(bias, "bias"),)
-    editor.replace([first, second], [Op(first.type, inputs, second.outputs, first.attrs)])
+def merge_pointwise(editor: Editor, second: Op) -> str | None:
+    first = editor.feeder(second.inputs["Input"][0], Weighted)
+    if not first or not (early := editor.filter(first)) or not (late := editor.filter(second)):
+        return None
+    if early.bias is None or early.transposed or (len(early.taps), early.axis) != (len(late.taps), late.axis):
+        return None
+    if late.meets_zeros or max(*late.taps, *editor.attrs(second)["strides"], early.groups, late.groups) > 1:
+        return "Only a plain 1x1 convolution merges into the one before it, and only if that has one group."
+    if late.outputs * early.weights[0, 0].size > early.weights.size + late.weights.size:
+        return "Merged with the one before it, it would take more work than the two."
+    if editor.must_be_exact(second.writes[0]):
+        return "The last bit of its result can decide a later one."
+    mix = late.weights[0, :, :, 0].astype(np.float64)
+    weights, bias = np.tensordot(mix, early.weights[0], 1)[None], mix @ early.bias + _bias(late)
+    if not _HALF_RANGE[0] <= np.abs(weights).max() <= _HALF_RANGE[1]:
+        return "The merged weights would not suit fp16."
+    merged = editor.refiltered(first, first.inputs[early.source][0], weights, bias)
+    return editor.build([first, second], {second.writes[0]: merged})
 
 
-@rewrite("elementwise_mul")
-def fix_dead_gate(editor: Editor, multiply: Op) -> None:
+@rewrite(Operator)
+def fix_dead_gate(editor: Editor, multiply: Op) -> str | None:
     """A squeeze-and-excite gate that no fp16 input can move becomes a constant.
 
     Weight decay leaves such blocks in trained models, and their tiny filters would otherwise have to run in fp32.
     """
+    if editor.settings.precision != "fp16" or editor.trait(multiply, Operator) != Operator("*"):
+        return None
     for x, gated in (multiply.reads, multiply.reads[::-1]):
         gate = editor.producer(gated, "sigmoid", "hard_sigmoid")
         excite = editor.producer(gate.reads[0], "conv2d") if gate else None
-        if (
-            not gate
-            or not excite
-            or not (weights := constant_weights(editor, excite))
-            or editor.settings.precision != "fp16"
-        ):
+        if not gate or not excite or not (filter := editor.filter(excite)):
             continue
-        type_, steepness = editor.type(x), abs(editor.attrs(gate).get("slope", 0.25))
-        if type_.ndim != 4 or type_ != editor.type(multiply.writes[0]) or type_.dtype != np.float32:
+        value, steepness = editor.value(x), abs(editor.attrs(gate).get("slope", 0.25))
+        if value.ndim != 4 or value.shape != editor.value(multiply.writes[0]).shape or value.dtype != np.float32:
             continue
-        if steepness * _gain(weights[0]) * _bound(editor, excite.inputs["Input"][0]) <= 2.0**-16:
-            bias = weights[1].reshape(
-                [1, 1, 1, -1] if channels_last(editor.attrs(excite)["data_format"]) else [1, -1, 1, 1]
-            )
-            factor = evaluate(installed().converters[gate.type], gate, {gate.reads[0]: bias}.__getitem__)[gated]
-            inputs = {"X": x, "Y": editor.add_constant(factor, "gate")}
-            editor.replace([multiply], [Op(multiply.type, inputs, multiply.outputs)])
-            return
+        if steepness * filter.gain * _bound(editor, excite.inputs["Input"][0]) <= 2.0**-16:
+            bias = np.moveaxis(np.reshape(_bias(filter), [-1, 1, 1, 1]), 0, filter.axis)
+            factor = editor.evaluate(gate, {gate.reads[0]: bias})[gated]
+            return editor.build([multiply], {multiply.writes[0]: editor[x] * factor})
+    return None
 
 
-def _gain(filter: Array) -> float:
-    """The most by which a filter can magnify its input."""
-    return float(np.abs(filter).reshape(len(filter), -1).sum(1).max())
+def _bias(filter: Filter) -> Array:
+    return np.zeros(filter.outputs) if filter.bias is None else filter.bias
 
 
 def _bound(editor: Editor, name: str) -> float:
     """No element of a tensor is larger, given that convolutions read fp16."""
     relu = editor.producer(name, "relu")
-    squeeze = editor.producer(relu.reads[0], "conv2d") if relu else None
-    if not squeeze or not (weights := constant_weights(editor, squeeze)):
+    squeeze = editor.producer(relu.reads[0], Weighted) if relu else None
+    if not squeeze or not (filter := editor.filter(squeeze)):
         return _HALF_RANGE[1]
-    return _gain(weights[0]) * _HALF_RANGE[1] + float(np.abs(weights[1]).max())
-
-
-def constant_weights(editor: Editor, op: Op) -> tuple[Array, Array] | None:
-    """The filter and the bias, if both are constant."""
-    if (filter := editor.constant(op.inputs["Filter"][0])) is None:
-        return None
-    bias = editor.constant(op.inputs["Bias"][0]) if "Bias" in op.inputs else np.zeros(len(filter))
-    return None if bias is None else (filter.astype(np.float64), bias.astype(np.float64).ravel())
+    return filter.gain * _HALF_RANGE[1] + float(np.abs(_bias(filter)).max())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import Smooth
 
 _ENCODE, _DECODE = "encode_center_size", "decode_center_size"
 _FOUR = "PriorBox, PriorBoxVar and TargetBox must have four coordinates to a box"
@@ -96,6 +97,7 @@ def _examples(draw: Draw) -> dict[str, object]:
     outputs=("OutputBox",),
     wide=("PriorBox", "OutputBox"),
     examples=_examples,
+    traits=[Smooth()],
 )
 def box_coder(
     net: Net,

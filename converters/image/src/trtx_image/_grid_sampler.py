@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
+from trtx.ext import NO_LARGER
 from trtx_image._sampling import floor, sample, sample_reference
 from trtx_image._sizes import check_rank, clamp, require_equal, scalar
 
@@ -85,7 +86,14 @@ def _examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("grid_sampler", reference=grid_sampler_reference, outputs=("Output",), wide=("Grid",), examples=_examples)
+@converter(
+    "grid_sampler",
+    reference=grid_sampler_reference,
+    outputs=("Output",),
+    wide=("Grid",),
+    examples=_examples,
+    traits=[NO_LARGER],
+)
 def grid_sampler(
     net: Net, x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool, paddle3: bool
 ) -> Tensor:

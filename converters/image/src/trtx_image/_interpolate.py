@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, Unsupported, converter
+from trtx.ext import NO_LARGER, Carries
 from trtx_image._resize import Resize, plan_resize
 from trtx_image._resize_layers import resize
 from trtx_image._sizes import channels_last, check_rank
@@ -98,6 +99,7 @@ def _interpolation(method: str, *, legacy: bool = False) -> Converter:
         reference=reference,
         examples=partial(_examples, method, legacy),
         limits=f"Scale must be a constant, and X must hold floats{', int32 or int64' * (method == 'nearest')}.",
+        traits=[Carries(keeps_all=False, resamples=True), *([] if method == "bicubic" else [NO_LARGER])],
     )
     def convert(
         net: Net,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
+from trtx.ext import Moves
 from trtx_image._sampling import sample, sample_reference
 from trtx_image._sizes import along, check_positive, check_rank, clamp, require, require_equal
 
@@ -46,7 +47,7 @@ def _unfold_examples(draw: Draw) -> dict[str, object]:
     return {"x": x, "kernel_sizes": kernel, "strides": strides, "paddings": paddings, "dilations": dilations}
 
 
-@converter("unfold", reference=unfold_reference, outputs=("Y",), examples=_unfold_examples)
+@converter("unfold", reference=unfold_reference, outputs=("Y",), examples=_unfold_examples, traits=[Moves()])
 def unfold(
     net: Net,
     x: Tensor,

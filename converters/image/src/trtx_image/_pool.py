@@ -8,9 +8,15 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
+from trtx.ext import NO_LARGER, Carries, Jumps
 from trtx_image._pool_layers import pool, positions_of_maxima
 from trtx_image._sizes import channels_last, check_rank
 from trtx_image._windows import Windows, adaptive_windows, pool_windows
+
+_AVERAGE_CARRIES = Carries(
+    keeps_all=lambda *inputs, adaptive, global_pooling: adaptive or global_pooling,
+    when=lambda *inputs, pooling_type: pooling_type == "avg",
+)
 
 
 def _lowest(x: Array) -> Any:
@@ -90,7 +96,12 @@ def _pool_op(rank: int) -> Converter:
         )
         return np.moveaxis(_pooled(x, windows, pooling_type, exclusive), 1, channels)
 
-    @converter(f"pool{rank}d", reference=reference, examples=partial(_pool_examples, rank))
+    @converter(
+        f"pool{rank}d",
+        reference=reference,
+        examples=partial(_pool_examples, rank),
+        traits=[_AVERAGE_CARRIES, NO_LARGER],
+    )
     def convert(
         net: Net,
         x: Tensor,
@@ -161,7 +172,13 @@ def _indexed_op(rank: int) -> Converter:
 
     op = f"max_pool{rank}d_with_index"
 
-    @converter(op, reference=reference, outputs=("Out", "Mask"), examples=partial(_indexed_examples, rank))
+    @converter(
+        op,
+        reference=reference,
+        outputs=("Out", "Mask"),
+        examples=partial(_indexed_examples, rank),
+        traits=[Jumps(), NO_LARGER],
+    )
     def convert(net: Net, x: Tensor, **attrs: Any) -> tuple[Tensor, Tensor]:
         check_rank(x.ndim, rank + 2)
         windows = _indexed_windows(x.sizes[2:], **attrs)

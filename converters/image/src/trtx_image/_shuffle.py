@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
+from trtx.ext import Moves
 from trtx_image._sizes import along, channels_last, check_positive, check_rank, clamp, require_equal
 
 Image = TypeVar("Image", Array, Tensor)
@@ -120,6 +121,7 @@ def _temporal_shift_examples(draw: Draw) -> dict[str, object]:
     reference=temporal_shift_reference,
     examples=_temporal_shift_examples,
     limits="The number of channels must be fixed.",
+    traits=[Moves()],
 )
 def temporal_shift(net: Net, x: Tensor, *, seg_num: int, shift_ratio: float, data_format: str) -> Tensor:
     check_rank(x.ndim, 4)
@@ -140,7 +142,9 @@ def temporal_shift(net: Net, x: Tensor, *, seg_num: int, shift_ratio: float, dat
 
 
 def _rearrangement(op: str, move: Callable[..., Any], examples: Callable[[Draw], dict[str, object]]) -> Converter:
-    return converter(op, reference=move, examples=examples)(lambda net, x, **attrs: move(x, **attrs))
+    return converter(op, reference=move, examples=examples, traits=[Moves(keeps_all=op != "temporal_shift")])(
+        lambda net, x, **attrs: move(x, **attrs)
+    )
 
 
 CONVERTERS = [

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
+from trtx.ext import Moves
 from trtx_index._arguments import any_type, example_index, from_front, number_type
 from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start
 
@@ -31,6 +32,7 @@ def _gather_examples(draw: Draw) -> dict[str, object]:
     reference=gather_reference,
     examples=_gather_examples,
     limits="An axis given as a tensor must be a constant.",
+    traits=[Moves()],
 )
 def gather(
     net: Net, x: Tensor, index: Tensor, axis_tensor: Tensor | None = None, *, axis: int, from_end: bool
@@ -50,7 +52,7 @@ def _index_select_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, number_type(draw)), "index": example_index(draw, [draw.size()], 0, 2), "dim": dim}
 
 
-@converter("index_select", reference=index_select_reference, examples=_index_select_examples)
+@converter("index_select", reference=index_select_reference, examples=_index_select_examples, traits=[Moves()])
 def index_select(net: Net, x: Tensor, index: Tensor, *, dim: int, from_end: bool) -> Tensor:
     result: Tensor = gather(net, x, index, axis=dim, from_end=from_end)
     return result
@@ -71,6 +73,7 @@ def _gather_nd_examples(draw: Draw) -> dict[str, object]:
     reference=gather_nd_reference,
     examples=_gather_nd_examples,
     limits="The last size of the indices must not be dynamic.",
+    traits=[Moves()],
 )
 def gather_nd(net: Net, x: Tensor, index: Tensor, *, from_end: bool) -> Tensor:
     return net.gather(*as_rows(x, index, from_end=from_end), 0)
@@ -92,7 +95,11 @@ def _take_along_axis_examples(draw: Draw) -> dict[str, object]:
 
 
 @converter(
-    "take_along_axis", reference=take_along_axis_reference, outputs=("Result",), examples=_take_along_axis_examples
+    "take_along_axis",
+    reference=take_along_axis_reference,
+    outputs=("Result",),
+    examples=_take_along_axis_examples,
+    traits=[Moves()],
 )
 def take_along_axis(net: Net, x: Tensor, index: Tensor, *, Axis: int, from_end: bool) -> Tensor:
     check_ranks(x, index)
@@ -119,7 +126,7 @@ def _index_sample_examples(draw: Draw) -> dict[str, object]:
     return {"x": x, "index": example_index(draw, [rows, draw.size()], 0, 2)}
 
 
-@converter("index_sample", reference=index_sample_reference, examples=_index_sample_examples)
+@converter("index_sample", reference=index_sample_reference, examples=_index_sample_examples, traits=[Moves()])
 def index_sample(net: Net, x: Tensor, index: Tensor) -> Tensor:
     result: Tensor = take_along_axis(net, x, index, Axis=1, from_end=False)
     return result
@@ -166,7 +173,7 @@ def _lookup_table(op: str, *, column: bool) -> Converter:
             "padding_idx": draw.integer(-1, words - 1),
         }
 
-    @converter(op, reference=reference, examples=examples)
+    @converter(op, reference=reference, examples=examples, traits=[Moves()])
     def lookup_table(net: Net, w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
         ids = plain(ids)
         if padding_idx == -1:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter
+from trtx.ext import Moves
 from trtx_index._arguments import any_type, from_front, integers, number_type
 
 
@@ -26,7 +27,7 @@ def _flip_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, any_type(draw)), "axis": _some_axes(draw, len(shape), 1)}
 
 
-@converter("flip", reference=flip_reference, examples=_flip_examples)
+@converter("flip", reference=flip_reference, examples=_flip_examples, traits=[Moves(keeps_all=True)])
 def flip(net: Net, x: Tensor, *, axis: Sequence[int]) -> Tensor:
     flipped = _axes(axis, x.ndim)
     starts = [size - 1 if one in flipped else 0 for one, size in enumerate(x.sizes)]
@@ -56,7 +57,13 @@ def _roll_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, number_type(draw)), "axis": axis, **spelling}
 
 
-@converter("roll", reference=roll_reference, slots={"shifts_tensor": "ShiftsTensor"}, examples=_roll_examples)
+@converter(
+    "roll",
+    reference=roll_reference,
+    slots={"shifts_tensor": "ShiftsTensor"},
+    examples=_roll_examples,
+    traits=[Moves(keeps_all=True)],
+)
 def roll(
     net: Net, x: Tensor, shifts_tensor: Tensor | None = None, *, shifts: Sequence[Size], axis: Sequence[int]
 ) -> Tensor:
@@ -99,6 +106,7 @@ def _repeat_interleave_examples(draw: Draw) -> dict[str, object]:
     slots={"repeats_tensor": "RepeatsTensor"},
     examples=_repeat_interleave_examples,
     limits="Repeats given as a tensor must be constants.",
+    traits=[Moves()],
 )
 def repeat_interleave(net: Net, x: Tensor, repeats_tensor: Tensor | None = None, *, Repeats: int, dim: int) -> Tensor:
     size = x.size(dim)
@@ -128,7 +136,7 @@ def _tril_triu_examples(draw: Draw) -> dict[str, object]:
     return {"x": x, "diagonal": draw.choice(0, 1, -1, 3, -8), "lower": draw.boolean()}
 
 
-@converter("tril_triu", reference=tril_triu_reference, examples=_tril_triu_examples)
+@converter("tril_triu", reference=tril_triu_reference, examples=_tril_triu_examples, traits=[Moves()])
 def tril_triu(net: Net, x: Tensor, *, diagonal: int, lower: bool) -> Tensor:
     _check_matrices(x)
     edge, column = net.arange(x.size(-2)).unsqueeze(1) + diagonal, net.arange(x.size(-1))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
+from trtx.ext import Carries, Peak
 from trtx_index._arguments import integers, number_type
 
 # Paddle's modes, as NumPy and TensorRT call them.
@@ -82,7 +83,12 @@ def _pad_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, number_type(draw)), "paddings": paddings, "pad_value": draw.choice(0.0, -2.5, 7.0)}
 
 
-@converter("pad", reference=pad_reference, examples=_pad_examples)
+@converter(
+    "pad",
+    reference=pad_reference,
+    examples=_pad_examples,
+    traits=[Carries(keeps_all=False), Peak(lambda x, given, *, pad_value: max(x, abs(pad_value), given or 0))],
+)
 def pad(net: Net, x: Tensor, value: Tensor | None = None, *, paddings: Sequence[int], pad_value: float) -> Tensor:
     return _padded(net, x, _pairs(paddings, x.ndim), "constant", pad_value if value is None else value)
 
@@ -119,6 +125,7 @@ def pad2d_reference(
     "pad2d",
     reference=pad2d_reference,
     examples=lambda draw: _image_examples(draw, "HW", ("constant", "reflect", "edge"), "pad_value", "float32"),
+    traits=[Carries(keeps_all=False), Peak(lambda x, widths, *, pad_value: max(x, abs(pad_value)))],
 )
 def pad2d(
     net: Net,
@@ -151,7 +158,12 @@ def _pad3d_examples(draw: Draw) -> dict[str, object]:
     return _image_examples(draw, "DHW", ("constant", "reflect", "replicate", "circular"), "value", number_type(draw))
 
 
-@converter("pad3d", reference=pad3d_reference, examples=_pad3d_examples)
+@converter(
+    "pad3d",
+    reference=pad3d_reference,
+    examples=_pad3d_examples,
+    traits=[Carries(keeps_all=False), Peak(lambda x, widths, *, value: max(x, abs(value)))],
+)
 def pad3d(
     net: Net,
     x: Tensor,

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import Carries
 from trtx_index._arguments import example_index, from_front, number_type
 from trtx_index._gather import elements
 from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start
@@ -123,7 +124,13 @@ def _scatter_nd_add_examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("scatter_nd_add", reference=scatter_nd_add_reference, examples=_scatter_nd_add_examples, limits=_COST)
+@converter(
+    "scatter_nd_add",
+    reference=scatter_nd_add_reference,
+    examples=_scatter_nd_add_examples,
+    limits=_COST,
+    traits=[Carries()],
+)
 def scatter_nd_add(net: Net, x: Tensor, index: Tensor, updates: Tensor, *, from_end: bool) -> Tensor:
     rows, index = as_rows(x, index, from_end=from_end)
     count = math.prod(index.sizes)

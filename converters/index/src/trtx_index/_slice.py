@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter
+from trtx.ext import Moves
 from trtx_index._arguments import any_type, integers
 from trtx_index._positions import from_start
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SLICE, Span, Window, example_window
@@ -95,7 +96,9 @@ def _examples(draw: Draw, *, strided: bool) -> dict[str, object]:
     return {"input": draw.tensor(shape, any_type(draw)), "infer_flags": [flag] * len(window["axes"]), **arguments}
 
 
-@converter("slice", reference=slice_reference, slots=_SLOTS, examples=partial(_examples, strided=False))
+@converter(
+    "slice", reference=slice_reference, slots=_SLOTS, examples=partial(_examples, strided=False), traits=[Moves()]
+)
 def slice_(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     window = _window(x, *tensors, **attrs)
     # A gather can take its index from real data, which a slice layer cannot.
@@ -108,7 +111,13 @@ def slice_(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     return x.squeeze(*window.dropped)
 
 
-@converter("strided_slice", reference=strided_slice_reference, slots=_SLOTS, examples=partial(_examples, strided=True))
+@converter(
+    "strided_slice",
+    reference=strided_slice_reference,
+    slots=_SLOTS,
+    examples=partial(_examples, strided=True),
+    traits=[Moves()],
+)
 def strided_slice(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     result: Tensor = slice_(net, x, *tensors, **attrs)
     return result if result.ndim else result.reshape([1])

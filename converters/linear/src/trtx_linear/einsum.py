@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import Carries
 from trtx_linear.products import operand, product, volume, widened
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -106,7 +107,14 @@ def _example(draw: Draw) -> dict[str, object]:
     return {"operands": [operand(draw, [*stack, *(sizes[x] for x in term)]) for term in terms], "equation": equation}
 
 
-@converter("einsum", reference=einsum_reference, ignores=("InnerCache", "XShape"), examples=_example, numerics="heavy")
+@converter(
+    "einsum",
+    reference=einsum_reference,
+    ignores=("InnerCache", "XShape"),
+    examples=_example,
+    numerics="heavy",
+    traits=[Carries(keeps_all=False)],
+)
 def einsum(net: Net, operands: list[Tensor], *, equation: str) -> Tensor:
     inputs, output = _parse(equation, [x.ndim for x in operands])
     result, *others = (_Term(x, labels).without_repeats(net) for x, labels in zip(operands, inputs, strict=True))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
+from trtx.ext import Carries, Peak, Weighted
+from trtx_linear import filters
 
 
 def widened(x: Array) -> Array:
@@ -61,7 +63,13 @@ def _matmul_v2_example(draw: Draw) -> dict[str, object]:
     return {**operands, "trans_x": flags[0], "trans_y": flags[1]}
 
 
-@converter("matmul_v2", reference=matmul_v2_reference, examples=_matmul_v2_example, numerics="heavy")
+@converter(
+    "matmul_v2",
+    reference=matmul_v2_reference,
+    examples=_matmul_v2_example,
+    numerics="heavy",
+    traits=[Carries(), Weighted(filters.of_matmul_v2), Peak(filters.matmul_v2_peak)],
+)
 def matmul_v2(net: Net, x: Tensor, y: Tensor, *, trans_x: bool, trans_y: bool) -> Tensor:
     return _with_vectors(net, x, y, trans_x and x.ndim > 1, trans_y and y.ndim > 1)
 
@@ -106,7 +114,13 @@ def _matmul_example(draw: Draw) -> dict[str, object]:
     return {**operands, "transpose_X": flags[0], "transpose_Y": flags[1], "alpha": draw.choice(1.0, 0.125, -1.5)}
 
 
-@converter("matmul", reference=matmul_reference, examples=_matmul_example, numerics="heavy")
+@converter(
+    "matmul",
+    reference=matmul_reference,
+    examples=_matmul_example,
+    numerics="heavy",
+    traits=[Carries(), Weighted(filters.of_matmul), Peak(filters.matmul_peak)],
+)
 def matmul(
     net: Net, x: Tensor, y: Tensor, *, transpose_X: bool, transpose_Y: bool, alpha: float, head_number: int
 ) -> Tensor:
@@ -139,7 +153,13 @@ def _mul_example(draw: Draw) -> dict[str, object]:
     return {"x": x, "y": y, "x_num_col_dims": len(rows), "y_num_col_dims": len(summed)}
 
 
-@converter("mul", reference=mul_reference, examples=_mul_example, numerics="heavy")
+@converter(
+    "mul",
+    reference=mul_reference,
+    examples=_mul_example,
+    numerics="heavy",
+    traits=[Carries(), Weighted(filters.of_mul)],
+)
 def mul(net: Net, x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_dims: int) -> Tensor:
     _check_split(x.ndim, x_num_col_dims)
     _check_split(y.ndim, y_num_col_dims)
@@ -165,7 +185,13 @@ def _bmm_example(draw: Draw) -> dict[str, object]:
     return {"x": operand(draw, [stack, rows, inner]), "y": operand(draw, [stack, inner, columns])}
 
 
-@converter("bmm", reference=bmm_reference, examples=_bmm_example, numerics="heavy")
+@converter(
+    "bmm",
+    reference=bmm_reference,
+    examples=_bmm_example,
+    numerics="heavy",
+    traits=[Carries(), Peak(lambda x, y: x * y * filters.most_terms(x))],
+)
 def bmm(net: Net, x: Tensor, y: Tensor) -> Tensor:
     _check_stacks(x.shape, y.shape)
     return product(net, x, y)

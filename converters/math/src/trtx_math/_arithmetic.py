@@ -1,13 +1,14 @@
 """The elementwise_* ops."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import is_float
+from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, trt
+from trtx.ext import Affine, Carries, Jumps, Operator, Peak, Pointwise, ScaleAndShift, Trait, is_float
 from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable, stored
 from trtx_math._power import real_power, real_power_of_arrays
 
@@ -39,6 +40,7 @@ def _elementwise(
     layers: Callable[[Tensor, Tensor], Tensor],
     values: tuple[Values, Values] = (_exact, _exact),
     wide: Sequence[str] = (),
+    traits: Sequence[Trait] = (),
 ) -> Converter:
     def reference(x: Array, y: Array, *, axis: int = -1) -> Array:
         x, y = aligned_arrays(x, y, axis)
@@ -54,7 +56,14 @@ def _elementwise(
             "axis": axis,
         }
 
-    @converter(f"elementwise_{name}", reference=reference, examples=examples, wide=wide, limits=LIMITS)
+    @converter(
+        f"elementwise_{name}",
+        reference=reference,
+        examples=examples,
+        wide=wide,
+        limits=LIMITS,
+        traits=[Pointwise(), *traits],
+    )
     def convert(net: Net, x: Tensor, y: Tensor, *, axis: int) -> Tensor:
         x, y = aligned(net, x, y, axis)
         return stored(layers(computable(x), computable(y)), x.dtype)
@@ -105,16 +114,49 @@ def _modulo_arrays(x: Array, y: Array) -> Any:
     return np.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 
+def _operator(symbol: str, peak: Callable[[float, float], float]) -> list[Trait]:
+    """A quotient hides an infinite divisor, which makes it zero."""
+
+    def form(x: TensorType, y: TensorType, *, axis: int) -> ScaleAndShift | None:
+        source, other = (x, y) if y.value is not None else (y, x)
+        if source.value is not None or other.value is None or not is_float(source.dtype) or not other.value.size:
+            return None
+        before = source.ndim - other.ndim if axis == -1 or source.ndim == other.ndim else axis
+        if not 0 <= before <= source.ndim - other.ndim:
+            return None
+        sizes = [1] * before + [*other.shape] + [1] * (source.ndim - other.ndim - before)
+        value, one = other.value.astype(np.float64).reshape(sizes), np.ones([1] * source.ndim)
+        if any(size not in (1, own) for size, own in zip(sizes, source.shape, strict=True)):
+            return None
+        if symbol == "/":
+            return ScaleAndShift("X", 1 / value, one * 0) if source is x and value.all() else None
+        sign = -1 if symbol == "-" else 1
+        scale, shift = (
+            (value, one * 0) if symbol == "*" else (one, sign * value) if source is x else (sign * one, value)
+        )
+        return ScaleAndShift("X" if source is x else "Y", scale, shift)
+
+    return [Operator(symbol), Affine(form), Peak(peak), *([] if symbol == "/" else [Carries()])]
+
+
+_EITHER = Peak(lambda x, y: max(x, y))
 CONVERTERS = [
-    _elementwise("add", np.add, operator.add),
-    _elementwise("sub", np.subtract, operator.sub),
-    _elementwise("mul", np.multiply, operator.mul),
-    _elementwise("div", _divide_arrays, _divide, (_exact, _divisor)),
+    _elementwise("add", np.add, operator.add, traits=_operator("+", lambda x, y: x + y)),
+    _elementwise("sub", np.subtract, operator.sub, traits=_operator("-", lambda x, y: x + y)),
+    _elementwise("mul", np.multiply, operator.mul, traits=_operator("*", lambda x, y: x * y)),
+    _elementwise("div", _divide_arrays, _divide, (_exact, _divisor), traits=_operator("/", lambda x, y: math.inf)),
     _elementwise(
-        "floordiv", _floor_divide_arrays, lambda x, y: x // _checked(x, y), (_exact, _divisor), wide=("X", "Y")
+        "floordiv",
+        _floor_divide_arrays,
+        lambda x, y: x // _checked(x, y),
+        (_exact, _divisor),
+        wide=("X", "Y"),
+        traits=[Jumps()],
     ),
-    _elementwise("mod", _modulo_arrays, lambda x, y: x % _checked(x, y), (_exact, _divisor), wide=("X", "Y")),
+    _elementwise(
+        "mod", _modulo_arrays, lambda x, y: x % _checked(x, y), (_exact, _divisor), wide=("X", "Y"), traits=[Jumps()]
+    ),
     _elementwise("pow", real_power_of_arrays, real_power, (_base, _exponent), wide=("Out",)),
-    _elementwise("max", np.maximum, lambda x, y: x.net.maximum(x, y)),
-    _elementwise("min", np.minimum, lambda x, y: x.net.minimum(x, y)),
+    _elementwise("max", np.maximum, lambda x, y: x.net.maximum(x, y), traits=[_EITHER]),
+    _elementwise("min", np.minimum, lambda x, y: x.net.minimum(x, y), traits=[_EITHER]),
 ]

@@ -10,7 +10,8 @@ _COMMUTATIVE = ("elementwise_add", "elementwise_mul")
 def _bypass(editor: Editor, op: Op, source: str) -> bool:
     """Unless the op broadcasts or promotes its input."""
     (output,) = op.writes
-    return editor.type(output) == editor.type(source) and editor.bypass(op, output, source)
+    result, given = editor.value(output), editor.value(source)
+    return (result.dtype, result.shape) == (given.dtype, given.shape) and editor.bypass(op, output, source)
 
 
 @rewrite("scale")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import is_float
+from trtx.ext import Jumps, Moves, Pointwise, is_float
 from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable
 
 T = TypeVar("T", Array, Tensor)
@@ -53,7 +53,7 @@ def _ordering(op: str, compare: Binary) -> Converter:
     def reference(x: Array, y: Array, *, axis: int = -1, force_cpu: bool = False) -> Array:
         return _shaped(np.asarray(compare(*aligned_arrays(x, y, axis))), x, y, axis)
 
-    @converter(op, reference=reference, examples=_compared, limits=LIMITS)
+    @converter(op, reference=reference, examples=_compared, limits=LIMITS, traits=[Pointwise(), Jumps()])
     def convert(net: Net, x: Tensor, y: Tensor, *, axis: int) -> Tensor:
         result: Tensor = compare(*map(computable, aligned(net, x, y, axis)))
         return _shaped(result, x, y, axis)
@@ -70,7 +70,7 @@ def _equality(op: str, *, negated: bool) -> Converter:
             same = same | (np.abs(a - b).astype(np.float64) < _EQUAL_WITHIN)
         return _shaped(np.asarray(same != negated), x, y, axis)
 
-    @converter(op, reference=reference, examples=_compared, limits=LIMITS)
+    @converter(op, reference=reference, examples=_compared, limits=LIMITS, traits=[Pointwise(), Jumps()])
     def convert(net: Net, x: Tensor, y: Tensor, *, axis: int, exact: bool) -> Tensor:
         a, b = map(computable, aligned(net, x, y, axis))
         same = net.equal(a, b)
@@ -99,9 +99,9 @@ def _logical(name: str, combine: Binary) -> Converter:
         return np.asarray(combine(x != 0, y != 0))
 
     examples = _pair("bool", "float32", "int32", "int64")
-    return converter(f"logical_{name}", reference=reference, examples=examples, limits=LIMITS)(
-        lambda net, x, y: _combined(combine, _truth(x), _truth(y))
-    )
+    return converter(
+        f"logical_{name}", reference=reference, examples=examples, limits=LIMITS, traits=[Pointwise(), Jumps()]
+    )(lambda net, x, y: _combined(combine, _truth(x), _truth(y)))
 
 
 def logical_not_reference(x: Array) -> Array:
@@ -109,7 +109,11 @@ def logical_not_reference(x: Array) -> Array:
 
 
 @converter(
-    "logical_not", reference=logical_not_reference, examples=_single("bool", "float32", "int32", "int64"), limits=LIMITS
+    "logical_not",
+    reference=logical_not_reference,
+    examples=_single("bool", "float32", "int32", "int64"),
+    limits=LIMITS,
+    traits=[Pointwise()],
 )
 def logical_not(net: Net, x: Tensor) -> Tensor:
     return ~x if x.dtype == np.bool_ else net.equal(computable(x), 0)
@@ -144,7 +148,7 @@ def _bitwise(name: str, combine: Binary, from_common: Callable[[Tensor, Tensor, 
 
     examples = _pair("bool", "int32", "int64", reach=2**31 - 1)
 
-    @converter(f"bitwise_{name}", reference=reference, examples=examples, limits=LIMITS)
+    @converter(f"bitwise_{name}", reference=reference, examples=examples, limits=LIMITS, traits=[Pointwise(), Jumps()])
     def convert(net: Net, x: Tensor, y: Tensor) -> Tensor:
         x, y = net.promote(x, y)
         _check_not_float(x)
@@ -160,7 +164,13 @@ def bitwise_not_reference(x: Array) -> Array:
     return np.asarray(~x)
 
 
-@converter("bitwise_not", reference=bitwise_not_reference, examples=_single("bool", "int32", "int64"), limits=LIMITS)
+@converter(
+    "bitwise_not",
+    reference=bitwise_not_reference,
+    examples=_single("bool", "int32", "int64"),
+    limits=LIMITS,
+    traits=[Pointwise()],
+)
 def bitwise_not(net: Net, x: Tensor) -> Tensor:
     _check_not_float(x)
     return ~x if x.dtype == np.bool_ else -1 - computable(x)
@@ -176,7 +186,7 @@ def where_examples(draw: Draw) -> dict[str, object]:
     return {"condition": draw.tensor(shape, "bool"), "x": draw.tensor(shape, dtype), "y": y}
 
 
-@converter("where", reference=where_reference, examples=where_examples, limits=LIMITS)
+@converter("where", reference=where_reference, examples=where_examples, limits=LIMITS, traits=[Pointwise(), Moves()])
 def where(net: Net, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     x, y = net.promote(x, y)
     return net.where(_truth(condition), computable(x), computable(y)).to(x.dtype)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import is_float
+from trtx import Array, Draw, Net, Tensor, TensorType, converter, trt
+from trtx.ext import Affine, Pointwise, ScaleAndShift, is_float
 from trtx_math._operands import LIMITS, computable, stored
 from trtx_math._power import power
 
@@ -34,6 +34,15 @@ def scale_examples(draw: Draw) -> dict[str, object]:
     }
 
 
+def _scale_form(
+    x: TensorType, scale_tensor: TensorType | None, *, scale: float, bias: float, bias_after_scale: bool
+) -> ScaleAndShift | None:
+    if scale_tensor or not is_float(x.dtype):
+        return None
+    one = np.ones([1] * x.ndim)
+    return ScaleAndShift("X", one * scale, one * bias * (1 if bias_after_scale else scale))
+
+
 @converter(
     "scale",
     reference=scale_reference,
@@ -41,6 +50,7 @@ def scale_examples(draw: Draw) -> dict[str, object]:
     slots={"scale_tensor": "ScaleTensor"},
     wide=("ScaleTensor",),
     limits=LIMITS,
+    traits=[Pointwise(), Affine(_scale_form)],
 )
 def scale_(
     net: Net, x: Tensor, scale_tensor: Tensor | None, *, scale: float, bias: float, bias_after_scale: bool
@@ -76,7 +86,12 @@ def pow_examples(draw: Draw) -> dict[str, object]:
 
 
 @converter(
-    "pow", reference=pow_reference, examples=pow_examples, slots={"factor_tensor": "FactorTensor"}, wide=("Out",)
+    "pow",
+    reference=pow_reference,
+    examples=pow_examples,
+    slots={"factor_tensor": "FactorTensor"},
+    wide=("Out",),
+    traits=[Pointwise()],
 )
 def pow_(net: Net, x: Tensor, factor_tensor: Tensor | None, *, factor: float) -> Tensor:
     if x.is_float and factor_tensor is None and factor == 0.5:

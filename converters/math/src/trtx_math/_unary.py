@@ -1,19 +1,20 @@
 """Functions of one tensor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import is_float
+from trtx.ext import NO_LARGER, Carries, Jumps, Peak, Pointwise, Smooth, Trait, is_float
 
 Formula = Callable[[Tensor], Tensor]
 Unary = trt.UnaryOperation
 _SERIES_BELOW = 1e-2  # three terms of a series are then as exact as fp32
 _BOUNDED: dict[str, Any] = {"numerics": "bounded"}
 _GROWS: dict[str, Any] = {"wide": ("Out",)}  # overflows fp16 on ordinary inputs
+_POLE = Peak(lambda x: math.inf)
 _PERIODIC: dict[str, Any] = {"wide": ("X",), "numerics": "bounded"}  # a large angle in fp16 has lost its phase
 
 
@@ -26,7 +27,8 @@ def _real(
     compute: Callable[[Array], Any],
     formula: Formula | None = None,
     within: tuple[float | None, float | None] = (None, None),
-    **traits: Any,
+    traits: Sequence[Trait] = (Smooth(),),
+    **keywords: Any,
 ) -> Converter:
     """An op with a float result, also for integers. Without a formula, it is TensorRT's layer of the same name."""
 
@@ -36,7 +38,7 @@ def _real(
     def examples(draw: Draw) -> dict[str, object]:
         return {"x": draw.tensor(draw.shape(), low=within[0], high=within[1])}
 
-    @converter(op, reference=reference, examples=examples, **traits)
+    @converter(op, reference=reference, examples=examples, traits=[Pointwise(), *traits], **keywords)
     def convert(net: Net, x: Tensor) -> Tensor:
         x = x if x.is_float else x.to(np.float32)
         return formula(x.to(np.float32)).to(x.dtype) if formula else net.unary(x, getattr(Unary, op.upper()))
@@ -44,7 +46,7 @@ def _real(
     return convert
 
 
-def _any_type(op: str, compute: Callable[[Array], Any], formula: Formula, **traits: Any) -> Converter:
+def _any_type(op: str, compute: Callable[[Array], Any], formula: Formula, *traits: Trait, **keywords: Any) -> Converter:
     def reference(x: Array) -> Array:
         return np.asarray(compute(x))
 
@@ -52,12 +54,20 @@ def _any_type(op: str, compute: Callable[[Array], Any], formula: Formula, **trai
         dtype = draw.choice("float32", *(() if op in ("floor", "ceil") else ("int32", "int64")))
         return {"x": draw.tensor(draw.shape(), dtype, low=-60, high=60, step=0.25 if dtype == "float32" else 1)}
 
-    return converter(op, reference=reference, examples=examples, **traits)(lambda net, x: formula(x))
+    return converter(op, reference=reference, examples=examples, traits=[Pointwise(), *traits], **keywords)(
+        lambda net, x: formula(x)
+    )
 
 
 def _rounding(op: str, compute: Callable[[Array], Any]) -> Converter:
     layer = _layer(getattr(Unary, op.upper()))
-    return _any_type(op, lambda x: compute(x) if is_float(x.dtype) else x, lambda x: layer(x) if x.is_float else x)
+    return _any_type(
+        op,
+        lambda x: compute(x) if is_float(x.dtype) else x,
+        lambda x: layer(x) if x.is_float else x,
+        Jumps(),
+        Peak(lambda x: x + 1),
+    )
 
 
 def _erf(x: Array) -> Array:
@@ -94,7 +104,12 @@ def round_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(draw.shape(), low=-60, high=60, step=0.25)}
 
 
-@converter("round", reference=round_reference, examples=round_examples)
+@converter(
+    "round",
+    reference=round_reference,
+    examples=round_examples,
+    traits=[Pointwise(), Jumps(), Peak(lambda x, *, decimals: x + 10.0**-decimals)],
+)
 def round_(net: Net, x: Tensor, *, decimals: int, half_to_even: bool) -> Tensor:
     def whole(y: Tensor) -> Tensor:
         if half_to_even:
@@ -124,18 +139,24 @@ CONVERTERS = [
     _real("log10", np.log10, lambda x: x.net.unary(x, Unary.LOG) * (1 / math.log(10)), (0.01, 1000)),
     _real("log1p", np.log1p, _log1p, (-0.9, 1000)),
     _real("log2", np.log2, lambda x: x.net.unary(x, Unary.LOG) * (1 / math.log(2)), (0.01, 1000)),
-    _real("reciprocal", np.reciprocal, _layer(Unary.RECIP), (0.01, 1000)),
-    _real("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: _layer(Unary.RECIP)(x.net.unary(x, Unary.SQRT)), (0.01, 1000)),
+    _real("reciprocal", np.reciprocal, _layer(Unary.RECIP), (0.01, 1000), [_POLE]),
+    _real(
+        "rsqrt",
+        lambda x: 1 / np.sqrt(x),
+        lambda x: _layer(Unary.RECIP)(x.net.unary(x, Unary.SQRT)),
+        (0.01, 1000),
+        [_POLE],
+    ),
     _real("sin", np.sin, within=(-20, 20), **_PERIODIC),
     _real("sinh", np.sinh, within=(-10, 10), **_GROWS),
-    _real("sqrt", np.sqrt, within=(0, 1000)),
+    _real("sqrt", np.sqrt, within=(0, 1000), traits=[Carries()]),
     _real("tan", np.tan, within=(-1.4, 1.4), wide=("X",)),
-    _any_type("abs", np.abs, abs),
+    _any_type("abs", np.abs, abs, Carries(), NO_LARGER),
     _any_type("isfinite_v2", np.isfinite, lambda x: ~(_is(Unary.ISNAN)(x) | _is(Unary.ISINF)(x))),
     _any_type("isinf_v2", np.isinf, _is(Unary.ISINF)),
     _any_type("isnan_v2", np.isnan, _is(Unary.ISNAN)),
-    _any_type("sign", np.sign, _sign, **_BOUNDED),
-    _any_type("square", np.square, lambda x: x * x, **_GROWS),
+    _any_type("sign", np.sign, _sign, Jumps(), **_BOUNDED),
+    _any_type("square", np.square, lambda x: x * x, Carries(), Peak(lambda x: x * x), **_GROWS),
     _rounding("ceil", np.ceil),
     _rounding("floor", np.floor),
     round_,

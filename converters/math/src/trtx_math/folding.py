@@ -1,29 +1,22 @@
 """Merges scales and shifts by constants, and folds them into convolutions and matrix products, all in float64."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trtx import Array, Op
-from trtx.ext import Editor, rewrite
+from trtx.ext import Affine, Editor, Filter, Moves, Term, Weighted, rewrite
 
-_ARITHMETIC = ("scale", "elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
-_DIRECT = ("conv2d", "depthwise_conv2d", "conv3d")
-_CONVOLUTIONS = (*_DIRECT, *(f"{type_}_transpose" for type_ in _DIRECT))
-_PRODUCTS = ("matmul", "matmul_v2", "mul")
-_LAYOUTS = ("reshape2", "transpose2", "squeeze2", "unsqueeze2", "flatten_contiguous_range")
-_JUMPS = (
-    "cast", "floor", "ceil", "round", "sign", "elementwise_floordiv", "elementwise_mod",
-    "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal",
-)  # fmt: skip
 _HALF_MAX = 65504.0
 _MODEST = 256.0
 """A factor that moves past other ops is no further from 1 than this, so that what lies between stays in range."""
+_LONGEST_PATH = 8
+_NO_MATCH = ""
 
 
 @dataclass(frozen=True)
-class _Affine:
+class _Chain:
     """`result = source * scale + shift`, which `ops` compute. The constants have the source's rank."""
 
     source: str
@@ -47,65 +40,48 @@ class _Affine:
         return np.broadcast_to(self.scale.ravel(), size), np.broadcast_to(self.shift.ravel(), size)
 
 
-@rewrite(*_ARITHMETIC)
-def fold_affine(editor: Editor, op: Op) -> None:
+@rewrite(Affine)
+def fold_affine(editor: Editor, op: Op) -> str | None:
+    """Each fold returns None if it applied, and else the reason, which is empty if its pattern is not there."""
     if not (first := _affine(editor, op)):
-        return
-    convolution = _feeding(editor, first.source, *_CONVOLUTIONS)
-    if convolution and _into_convolution_before(editor, convolution, _chain(editor, first, limit=_HALF_MAX)):
-        return
-    chain = _chain(editor, first, limit=4.0 if editor.settings.dtype != np.float32 else 64.0)
-    for fold in (_into_product_before, _before_split, _towards_projection, _into_convolutions_after, _merged):
-        if fold(editor, chain):
-            return
+        return None
+    if editor.must_be_exact(first.result):
+        # A bias that a convolution adds is rounded as it would be afterwards.
+        if not first.scales and _into_filter_before(editor, first, only_unbiased=True) is None:
+            return None
+        return "The last bit of its result can decide a later one, so it is computed as it is written."
+    reasons = [_into_filter_before(editor, _joined(editor, first, limit=_HALF_MAX), with_bias=True)]
+    chain = _joined(editor, first, limit=4.0 if editor.settings.dtype != np.float32 else 64.0)
+    for fold in (_into_filter_before, _before_split, _towards_projection, _into_convolutions_after, _merged):
+        if reasons[-1] is None:
+            return None
+        reasons.append(fold(editor, chain))
+    return None if reasons[-1] is None else " ".join(dict.fromkeys(filter(None, reasons))) or None
 
 
 REWRITES = (fold_affine,)
 
 
-def _affine(editor: Editor, op: Op) -> _Affine | None:
-    """Tensors below rank 2 are left alone: they may be arithmetic on sizes, where the last bit matters."""
-    variables = [name for name in op.reads if editor.constant(name) is None]
-    if len(variables) != 1 or "ScaleTensor" in op.inputs:
+def _affine(editor: Editor, op: Op) -> _Chain | None:
+    trait = editor.trait(op, Affine)
+    if not trait or not (form := editor.ask(op, trait.read)):
         return None
-    (source,), (result,), attrs = variables, op.outputs["Out"], editor.attrs(op)
-    type_ = editor.type(source)
-    if type_.dtype != np.float32 or type_.ndim < 2 or editor.type(result) != type_:
+    (source,), result = op.inputs[form.source], op.writes[0]
+    value = editor.value(source)
+    # Below rank 2 there is nothing to fold into, and the op may be arithmetic on sizes.
+    if value.dtype != np.float32 or value.ndim < 2 or editor.value(result).shape != value.shape:
         return None
-    one = np.ones([1] * type_.ndim)
-    if op.type == "scale":
-        scale, shift = one * attrs["scale"], one * attrs["bias"] * (1 if attrs["bias_after_scale"] else attrs["scale"])
-    else:
-        on_left = op.inputs["X"] == (source,)
-        value = np.asarray(editor.constant(op.inputs["Y" if on_left else "X"][0]), np.float64)
-        axis = attrs["axis"] if value.ndim < type_.ndim else 0
-        before = type_.ndim - value.ndim if axis == -1 else axis
-        if not value.size or not 0 <= before <= type_.ndim - value.ndim:
-            return None
-        value = value.reshape([1] * before + [*value.shape] + [1] * (type_.ndim - value.ndim - before))
-        if any(size not in (1, own) for size, own in zip(value.shape, type_.shape, strict=True)):
-            return None
-        if op.type == "elementwise_add":
-            scale, shift = one, value
-        elif op.type == "elementwise_sub":
-            scale, shift = (one, -value) if on_left else (-one, value)
-        elif op.type == "elementwise_mul":
-            scale, shift = value, one * 0
-        elif on_left and value.all():
-            scale, shift = 1 / value, one * 0
-        else:
-            return None
-    fits = _largest(scale) <= _HALF_MAX and _largest(shift) <= _HALF_MAX  # larger ones keep their neighbours in fp32
-    return _Affine(source, result, scale, shift, (op,)) if fits else None
+    fits = _largest(form.scale) <= _HALF_MAX and _largest(form.shift) <= _HALF_MAX  # else its neighbours need fp32
+    return _Chain(source, result, form.scale, form.shift, (op,)) if fits else None
 
 
-def _chain(editor: Editor, first: _Affine, *, limit: float) -> _Affine:
+def _joined(editor: Editor, first: _Chain, *, limit: float) -> _Chain:
     """The op joined with those after it.
 
     `(x + b) * s` is exact where x is near -b, and `x * s + b * s` is not. So a shift moves only up to `limit`.
     """
     result, scale, shift, ops = first.result, first.scale, first.shift, [*first.ops]
-    while (op := editor.only_reader(result, *_ARITHMETIC)) and (step := _affine(editor, op)):
+    while (op := editor.only_reader(result, Affine)) and (step := _affine(editor, op)):
         parts = (scale, shift, step.scale, step.shift)
         if np.broadcast(*parts).size > max(part.size for part in parts):
             break
@@ -114,198 +90,163 @@ def _chain(editor: Editor, first: _Affine, *, limit: float) -> _Affine:
             break
         result, scale, shift = step.result, scaled, moved + step.shift
         ops.append(op)
-    return _Affine(first.source, result, scale, shift, tuple(ops))
+    return _Chain(first.source, result, scale, shift, tuple(ops))
 
 
 def _largest(values: Array) -> float:
-    return float(np.abs(values).max(initial=0))
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
-def _feeding(editor: Editor, name: str, *types: str) -> Op | None:
-    """The op that writes a tensor that only one op needs."""
-    return editor.producer(name, *types) if editor.only_reader(name) else None
-
-
-def _spelled(editor: Editor, source: str, result: str, scale: Array, shift: Array) -> Iterator[Op]:
-    """The fewest ops for `result = source * scale + shift`."""
+def _spelled(x: Term, scale: Array, shift: Array) -> Term:
+    """The fewest ops for `x * scale + shift`."""
     if scale.size == shift.size == 1:
-        yield Op("scale", {"X": source}, {"Out": result}, {"scale": scale.item(), "bias": shift.item()})
-        return
-    if (scale != 1).any() or not shift.any():
-        scaled = editor.fresh(result) if shift.any() else result
-        yield Op("elementwise_mul", {"X": source, "Y": editor.add_constant(scale, "scale")}, {"Out": scaled})
-        source = scaled
-    if shift.any():
-        yield Op("elementwise_add", {"X": source, "Y": editor.add_constant(shift, "shift")}, {"Out": result})
+        return x.op("scale", scale=scale.item(), bias=shift.item())
+    x = x * scale if (scale != 1).any() or not shift.any() else x
+    return x + shift if shift.any() else x
 
 
-def _merged(editor: Editor, chain: _Affine) -> bool:
+def _merged(editor: Editor, chain: _Chain) -> str | None:
     if chain.layers >= sum(step.layers for op in chain.ops if (step := _affine(editor, op))):
-        return False
-    if _reaches_a_jump(editor, chain.result):
-        return False
-    return editor.replace(chain.ops, [*_spelled(editor, chain.source, chain.result, chain.scale, chain.shift)])
+        return _NO_MATCH
+    return editor.build(chain.ops, {chain.result: _spelled(editor[chain.source], chain.scale, chain.shift)})
 
 
-def _reaches_a_jump(editor: Editor, name: str) -> bool:
-    """Whether the last bit can matter a few ops on: 41 / 82 * 64 is 32, but 41 * (64 / 82) is cast to 31."""
-    names = {name}
-    for _ in range(8):
-        readers = [op for one in names for op in editor.readers(one) if op.type not in (*_CONVOLUTIONS, *_PRODUCTS)]
-        if any(op.type in _JUMPS for op in readers):
-            return True
-        names = {one for op in readers for one in op.writes}
-    return False
-
-
-class _Convolution:
-    """A convolution by constants. `filter` is [groups, outputs, inputs, taps], whether it is transposed or not."""
-
-    def __init__(self, editor: Editor, op: Op, filter: Array, bias: Array) -> None:
-        self.op, self._editor, self._shape, attrs = op, editor, filter.shape, editor.attrs(op)
-        self._order = (0, 1, 2, 3) if op.type in _DIRECT else (0, 2, 1, 3)
-        grouped = filter.reshape(attrs["groups"], len(filter) // attrs["groups"], filter.shape[1], -1)
-        self.filter, self.bias = grouped.transpose(self._order), bias.astype(np.float64).ravel()
-        self.groups, outputs, inputs, taps = self.filter.shape
-        self.outputs, self.inputs = self.groups * outputs, self.groups * inputs
-        self.axis = -1 if attrs["data_format"].endswith("C") else 1
-        pads = {"EXPLICIT": any(attrs["paddings"]), "SAME": taps > 1, "VALID": False}[attrs["padding_algorithm"]]
-        self.meets_zeros = pads or op.type not in _DIRECT
-
-    @classmethod
-    def of(cls, editor: Editor, op: Op) -> "_Convolution | None":
-        filter = editor.constant(op.inputs["Filter"][0]) if op.type in _CONVOLUTIONS else None
-        bias = editor.constant(op.inputs["Bias"][0]) if "Bias" in op.inputs else np.zeros(1)
-        return None if filter is None or bias is None else cls(editor, op, filter, bias)
-
-    def changed(self, source: str, result: str, filter: Array | None, bias: Array) -> Op:
-        inputs = {"Input": source, "Filter": self.op.inputs["Filter"][0]}
-        if filter is not None:
-            inputs["Filter"] = self._editor.add_constant(filter.transpose(self._order).reshape(self._shape), "filter")
-        if bias.any():
-            inputs["Bias"] = self._editor.add_constant(np.array(np.broadcast_to(bias, self.outputs)), "bias")
-        return Op(self.op.type, inputs, {"Output": result}, self.op.attrs)
-
-
-def _into_convolution_before(editor: Editor, op: Op, chain: _Affine) -> bool:
-    if not (convolution := _Convolution.of(editor, op)):
-        return False
-    if not (vectors := chain.along(convolution.axis, convolution.outputs)):
+def _into_filter_before(
+    editor: Editor, chain: _Chain, *, with_bias: bool = False, only_unbiased: bool = False
+) -> str | None:
+    """A convolution takes the scale and the shift. A product has no bias, so the shift stays behind it."""
+    op = editor.feeder(chain.source, Weighted)
+    if not op or not (filter := editor.filter(op)):
+        return _NO_MATCH
+    if filter.bias is None and (with_bias or not chain.scales):
+        return _NO_MATCH
+    if only_unbiased and filter.bias is not None and filter.bias.any():
+        return _NO_MATCH
+    folded = chain if filter.bias is not None else replace(chain, shift=np.zeros([1] * chain.shift.ndim))
+    if not (vectors := folded.along(filter.axis, filter.outputs)):
         first = _affine(editor, chain.ops[0]) if len(chain.ops) > 1 else None
-        return bool(first and _into_convolution_before(editor, op, first))
+        if first and filter.bias is not None:
+            return _into_filter_before(editor, first, with_bias=with_bias)
+        return f"Its constants vary along other axes than the channels of {op}."
     scale, shift = vectors
-    filter = convolution.filter * scale.reshape(convolution.groups, -1, 1, 1) if chain.scales else None
-    bias = convolution.bias * scale + shift
-    if _largest(bias) > _HALF_MAX or (filter is not None and _largest(filter) > _HALF_MAX):
-        return False
-    return editor.replace([op, *chain.ops], [convolution.changed(op.inputs["Input"][0], chain.result, filter, bias)])
+    weights = filter.weights * scale.reshape(filter.groups, -1, 1, 1) if chain.scales else None
+    bias = None if filter.bias is None else filter.bias * scale + shift
+    largest = 1.0 if weights is None else _largest(weights)
+    if largest > _HALF_MAX or (not _stays_normal(largest) if bias is None else _largest(bias) > _HALF_MAX):
+        return f"The weights of {op} would then not suit fp16."
+    result = editor.refiltered(op, op.inputs[filter.source][0], weights, bias)
+    if bias is None and chain.shift.any():
+        result = _spelled(result, np.ones(1), chain.shift)
+    return editor.build([op, *chain.ops], {chain.result: result})
 
 
-def _into_convolutions_after(editor: Editor, chain: _Affine) -> bool:
+def _into_convolutions_after(editor: Editor, chain: _Chain) -> str | None:
     """The scale always folds. The shift does not where zeros are padded in after it, and then stays as one add."""
     readers = editor.all_readers(chain.result)
-    convolutions = [found for op in readers if (found := _Convolution.of(editor, op))]
-    vectors = [pair for one in convolutions if (pair := chain.along(one.axis, one.inputs))]
-    if not readers or len(vectors) < len(readers) or _largest(chain.scale) < 1 / _MODEST:
-        return False
-    source, new = chain.source, list[Op]()
-    keeps_shift = _largest(chain.shift) > 4 or (chain.shift.any() and any(one.meets_zeros for one in convolutions))
+    found = [_reading(editor, op, chain) for op in readers]
+    folds = [one for one in found if one]
+    if not readers or len(folds) < len(readers):
+        return _NO_MATCH
+    if _largest(chain.scale) < 1 / _MODEST:
+        return "Its input may be too large for the convolutions after it in fp16."
+    if any(editor.must_be_exact(op.writes[0]) for op in readers):
+        return "The last bit of the next convolution's result can decide a later one."
+    x, results = editor[chain.source], {}
+    keeps_shift = _largest(chain.shift) > 4 or (chain.shift.any() and any(one.meets_zeros for one, *_ in folds))
     if keeps_shift:
         if not chain.scales or not chain.scale.all() or _largest(chain.shift / chain.scale) > _MODEST:
-            return False
-        source = editor.fresh(source)
-        new += _spelled(editor, chain.source, source, np.ones(1), chain.shift / chain.scale)
-    for one, (scale, shift) in zip(convolutions, vectors, strict=True):
-        filter, bias = one.filter * scale.reshape(one.groups, 1, -1, 1), one.bias
+            return "Its shift is large, or a convolution after it pads, so the shift cannot join a bias."
+        x = _spelled(x, np.ones(1), chain.shift / chain.scale)
+    for op, (filter, bias, scale, shift) in zip(readers, folds, strict=True):
+        weights = filter.weights * scale.reshape(filter.groups, 1, -1, 1)
         if not keeps_shift:
-            bias = bias + (one.filter * shift.reshape(one.groups, 1, -1, 1)).sum((2, 3)).ravel()
-        if not _stays_normal(filter) or _largest(bias) > _HALF_MAX:
-            return False
-        new.append(one.changed(source, one.op.outputs["Output"][0], filter, bias))
-    return editor.replace([*chain.ops, *readers], new)
+            bias = bias + (filter.weights * shift.reshape(filter.groups, 1, -1, 1)).sum((2, 3)).ravel()
+        if not _stays_normal(_largest(weights)) or _largest(bias) > _HALF_MAX:
+            return f"The weights of {op} would then not suit fp16."
+        results[op.writes[0]] = editor.refiltered(op, x, weights, bias)
+    return editor.build([*chain.ops, *readers], results)
 
 
-def _stays_normal(weights: Array) -> bool:
+def _reading(editor: Editor, op: Op, chain: _Chain) -> tuple[Filter, Array, Array, Array] | None:
+    """The filter and the bias of an op that convolves the chain's result, and the chain by input channel."""
+    filter = editor.filter(op)
+    if not filter or filter.bias is None or not (vectors := chain.along(filter.axis, filter.inputs)):
+        return None
+    return filter, filter.bias, *vectors
+
+
+def _stays_normal(largest_weight: float) -> bool:
     """Whether fp16 holds the largest weight, and those well below it at full precision."""
-    return 2.0**-10 <= _largest(weights) <= _HALF_MAX
+    return 2.0**-10 <= largest_weight <= _HALF_MAX
 
 
-def _projection(editor: Editor, name: str) -> Op | None:
-    """The product by a constant matrix that writes a tensor that only one op needs."""
-    op = _feeding(editor, name, *_PRODUCTS)
-    weights = editor.constant(op.inputs["Y"][0]) if op else None
-    return op if weights is not None and weights.ndim == 2 else None
-
-
-def _biased_projection(editor: Editor, name: str) -> bool:
-    """Whether a projection and at most a few scales and shifts, which no other op needs, lead to the tensor."""
-    for _ in range(8):
-        if not (op := _feeding(editor, name, *_ARITHMETIC)) or not (step := _affine(editor, op)):
+def _follows_projection(editor: Editor, name: str) -> bool:
+    """Whether a product by a matrix and a few scales and shifts, which no other op needs, lead to the tensor."""
+    for _ in range(_LONGEST_PATH):
+        if not (op := editor.feeder(name, Affine)) or not (step := _affine(editor, op)):
             break
         name = step.source
-    return _projection(editor, name) is not None
+    op = editor.feeder(name, Weighted)
+    return bool(op and (filter := editor.filter(op)) and not filter.taps)
 
 
-def _into_product_before(editor: Editor, chain: _Affine) -> bool:
-    if not chain.scales or not (op := _projection(editor, chain.source)) or chain.scale.size != chain.scale.shape[-1]:
-        return False
-    transposed = op.attrs.get("trans_y") or op.attrs.get("transpose_Y")
-    weights = np.asarray(editor.constant(op.inputs["Y"][0])) * chain.scale.reshape((-1, 1) if transposed else (1, -1))
-    if not _stays_normal(weights * op.attrs.get("alpha", 1)):
-        return False
-    product = editor.fresh(chain.result) if chain.shift.any() else chain.result
-    new = [Op(op.type, {**op.inputs, "Y": editor.add_constant(weights, "weights")}, {"Out": product}, op.attrs)]
-    if chain.shift.any():
-        new += _spelled(editor, product, chain.result, np.ones(1), chain.shift)
-    return editor.replace([op, *chain.ops], new)
-
-
-def _before_split(editor: Editor, chain: _Affine) -> bool:
+def _before_split(editor: Editor, chain: _Chain) -> str | None:
     """What is done to one part of a split projection is done before the split, where it joins the other parts'."""
-    split = _feeding(editor, chain.source, "split")
-    if not split or len(split.reads) > 1 or not _biased_projection(editor, whole := split.reads[0]):
-        return False
-    shape, parts = editor.type(whole).shape, split.outputs["Out"]
-    widths = [editor.type(part).shape[-1] for part in parts]
-    index = parts.index(chain.source)
-    if editor.attrs(split)["axis"] % len(shape) < len(shape) - 1 or not (vectors := chain.along(-1, widths[index])):
-        return False
+    split = editor.feeder(chain.source, "split")
+    if not split or len(split.reads) > 1 or not _follows_projection(editor, whole := split.reads[0]):
+        return _NO_MATCH
+    rank, names = editor.type(whole).ndim, split.outputs["Out"]
+    widths, index = [editor.type(name).shape[-1] for name in names], names.index(chain.source)
+    if editor.attrs(split)["axis"] % rank < rank - 1 or not (vectors := chain.along(-1, widths[index])):
+        return _NO_MATCH
+    if not 1 / _MODEST <= _largest(chain.scale) <= _MODEST:
+        return "Its scale is too far from 1 to share weights with the other parts of the split."
     margins = (sum(widths[:index]), sum(widths[index + 1 :]))
-    scale, shift = np.pad(vectors[0], margins, constant_values=1), np.pad(vectors[1], margins)
-    changed, outputs = editor.fresh(whole), [chain.result if part == chain.source else part for part in parts]
-    new = [*_spelled(editor, whole, changed, scale, shift), Op("split", {"X": changed}, {"Out": outputs}, split.attrs)]
-    return _is_modest(chain.scale) and editor.replace([split, *chain.ops], new)
+    changed = _spelled(editor[whole], np.pad(vectors[0], margins, constant_values=1), np.pad(vectors[1], margins))
+    parts = editor.call("split", {"X": changed}, **split.attrs).results("Out", len(names))
+    results = {chain.result if name == chain.source else name: part for name, part in zip(names, parts, strict=True)}
+    return editor.build([split, *chain.ops], results)
 
 
-def _is_modest(scale: Array) -> bool:
-    return 1 / _MODEST <= _largest(scale) <= _MODEST
-
-
-def _towards_projection(editor: Editor, chain: _Affine) -> bool:
+def _towards_projection(editor: Editor, chain: _Chain) -> str | None:
     """Attention's scale moves back, past the product with the keys and changes of layout, to the projection."""
     if chain.scale.size > 1 or chain.shift.any() or not 1 / _MODEST <= _largest(chain.scale) < 1:
-        return False
+        return _NO_MATCH
     path: list[Op] = []
     name = chain.source
-    while len(path) < 8 and not _biased_projection(editor, name):
-        split = _feeding(editor, name, "split")
-        if split and _biased_projection(editor, split.reads[0]):
+    while len(path) < _LONGEST_PATH and not _follows_projection(editor, name):
+        split = editor.feeder(name, "split")
+        if split and _follows_projection(editor, split.reads[0]):
             break
-        op = _feeding(editor, name, *_LAYOUTS, "matmul", "matmul_v2")
-        if not op or op.reads.count(name := op.inputs["X"][0]) > 1:
-            return False
+        op = editor.feeder(name, Moves, "matmul", "matmul_v2")
+        if not op or not _scales_with_x(editor, op):
+            return _NO_MATCH
         path.insert(0, op)
-    if not 0 < len(path) < 8:
+        (name,) = op.inputs["X"]
+    if not 0 < len(path) < _LONGEST_PATH:
+        return _NO_MATCH
+    return editor.build(
+        [*path, *chain.ops], {chain.result: _rerouted(editor, path, editor[name].op("scale", scale=chain.scale.item()))}
+    )
+
+
+def _scales_with_x(editor: Editor, op: Op) -> bool:
+    """Whether a factor on the one tensor in slot X is a factor on the op's one result."""
+    if (
+        len(op.inputs.get("X", ())) != 1
+        or op.reads.count(op.inputs["X"][0]) > 1
+        or sum(map(editor.needed, op.writes)) > 1
+    ):
         return False
-    scaled = editor.fresh(name)
-    new = [Op("scale", {"X": name}, {"Out": scaled}, {"scale": chain.scale.item()})]
-    return editor.replace([*path, *chain.ops], new + _rerouted(editor, path, scaled, chain.result))
+    floats = [name for name in op.reads if editor.type(name).dtype.kind == "f"]
+    return (
+        editor.needed(op.writes[0])
+        and (len(floats) == 1 or not editor.trait(op, Moves))
+        and len(op.outputs.get("Out", ())) == 1
+    )
 
 
-def _rerouted(editor: Editor, path: Sequence[Op], source: str, result: str) -> list[Op]:
-    new = []
+def _rerouted(editor: Editor, path: Sequence[Op], x: Term) -> Term:
     for op in path:
-        output = result if op is path[-1] else editor.fresh(op.outputs["Out"][0])
-        new.append(Op(op.type, {**op.inputs, "X": source}, {**op.outputs, "Out": output}, op.attrs))
-        source = output
-    return new
+        x = editor.again(op, X=x)
+    return x

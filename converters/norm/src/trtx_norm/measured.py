@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
+from trtx.ext import Carries, Magnitude, Peak, Smooth
 from trtx_norm.channels import channel_axis, per_channel
 
 T = TypeVar("T", Array, Tensor)
@@ -84,6 +85,12 @@ def layer_norm_reference(
     return (y if bias is None else y + bias.reshape(x.shape[begin_norm_axis:])).astype(x.dtype)
 
 
+def _layer_norm_peak(x: Magnitude, scale: float | None, bias: float | None, *, begin_norm_axis: int) -> float:
+    """No element lies further from the mean than the square root of their number, in standard deviations."""
+    sizes = x.type.shape[begin_norm_axis:]
+    return (math.inf if -1 in sizes else math.sqrt(math.prod(sizes))) * (1 if scale is None else scale) + (bias or 0)
+
+
 def _layer_norm_example(draw: Draw) -> dict[str, object]:
     outer, inner = draw.shape(1, 2), [draw.integer(1, 6) for _ in range(draw.integer(1, 3))]
     return {**_example(draw, [*outer, *inner], math.prod(inner)), "begin_norm_axis": len(outer)}
@@ -96,6 +103,7 @@ def _layer_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("Mean", "Variance"),
     examples=_layer_norm_example,
     numerics="bounded",
+    traits=[Smooth(), Carries(), Peak(_layer_norm_peak)],
 )
 def layer_norm(
     net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
@@ -139,6 +147,7 @@ def _group_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("Mean", "Variance"),
     examples=_group_norm_example,
     numerics="bounded",
+    traits=[Smooth(), Carries()],
 )
 def group_norm(
     net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, groups: int, epsilon: float, data_layout: str
@@ -170,6 +179,7 @@ def _instance_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("SavedMean", "SavedVariance"),
     examples=_instance_norm_example,
     numerics="bounded",
+    traits=[Smooth(), Carries()],
 )
 def instance_norm(net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float) -> Tensor:
     channels = x.size(channel_axis(x.ndim, "NCHW"))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import Smooth
 from trtx_norm.channels import channel_axis
 
 
@@ -33,7 +34,9 @@ def _lrn_example(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("lrn", reference=lrn_reference, ignores=("MidOut",), examples=_lrn_example, numerics="bounded")
+@converter(
+    "lrn", reference=lrn_reference, ignores=("MidOut",), examples=_lrn_example, numerics="bounded", traits=[Smooth()]
+)
 def lrn(net: Net, x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: str) -> Tensor:
     axis, x = channel_axis(x.ndim, data_format), x.to(np.float32)
     squares = x * x
@@ -55,7 +58,14 @@ def _norm_example(draw: Draw) -> dict[str, object]:
     return {"x": x, "axis": draw.axis(len(shape)), "epsilon": draw.choice(1e-10, 0.5)}
 
 
-@converter("norm", reference=norm_reference, outputs=("Out", "Norm"), examples=_norm_example, numerics="bounded")
+@converter(
+    "norm",
+    reference=norm_reference,
+    outputs=("Out", "Norm"),
+    examples=_norm_example,
+    numerics="bounded",
+    traits=[Smooth()],
+)
 def norm(net: Net, x: Tensor, *, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
     x = x.to(np.float32)
     squares = net.reduce(x * x, trt.ReduceOperation.SUM, [axis], keepdims=True)

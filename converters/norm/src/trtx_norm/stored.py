@@ -1,13 +1,16 @@
 """Norms whose scale and shift are stored with the model."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Op, Tensor, converter
-from trtx.ext import Editor, rewrite
+from trtx import Array, Draw, Net, Op, Tensor, TensorType, converter
+from trtx.ext import Affine, Carries, Editor, Expects, Magnitude, Peak, Weighted, rewrite
 from trtx_norm.channels import channel_axis, per_channel
 from trtx_norm.measured import by_batch, by_batch_reference
+
+_DEVIATIONS = 6  # how far from its mean an activation is found
 
 
 def _scale_and_shift(scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> tuple[Any, Any]:
@@ -94,6 +97,21 @@ def _batch_norm_example(draw: Draw) -> dict[str, object]:
     }
 
 
+def _batch_norm_peak(x: Magnitude, *given: Magnitude | None, epsilon: float, **attrs: Any) -> float:
+    stored = [None if one is None else one.type.value for one in given[:4]]
+    if _measures(**attrs) or any(value is None for value, one in zip(stored, given, strict=False) if one is not None):
+        return math.inf
+    mean, variance, scale, bias = stored
+    factor, shift = _scale_and_shift(scale, bias, mean, np.asarray(variance, np.float64), epsilon)
+    return float(np.max(np.abs(factor) * x + np.abs(shift), initial=0))
+
+
+def _trained_peak(x: TensorType, mean: TensorType, variance: TensorType, *others: TensorType | None) -> float:
+    if mean.value is None or variance.value is None:
+        return 0.0
+    return float(np.max(np.abs(mean.value) + _DEVIATIONS * np.sqrt(np.abs(variance.value)), initial=0))
+
+
 BATCH_NORMS = [
     converter(
         op,
@@ -103,6 +121,7 @@ BATCH_NORMS = [
         slots={"momentum_tensor": "MomentumTensor"},
         examples=_batch_norm_example,
         numerics="bounded",
+        traits=[Carries(), Peak(_batch_norm_peak), Expects(_trained_peak)],
     )(batch_norm)
     for op in ("batch_norm", "sync_batch_norm")
 ]
@@ -113,20 +132,19 @@ def affine_channel_reference(x: Array, scale: Array, bias: Array, *, data_layout
     return y.astype(x.dtype)
 
 
-@converter("affine_channel", reference=affine_channel_reference, examples=lambda draw: _affine_example(draw, 2, 4)[0])
+@converter(
+    "affine_channel",
+    reference=affine_channel_reference,
+    examples=lambda draw: _affine_example(draw, 2, 4)[0],
+    traits=[Carries(), Peak(lambda x, scale, bias: x * scale + bias)],
+)
 def affine_channel(net: Net, x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: str) -> Tensor:
     y: Tensor = _affine(x, scale, bias, channel_axis(x.ndim, data_layout, any_layout="NHWC"))
     return y
 
 
-_PRODUCTS = (
-    "conv2d", "depthwise_conv2d", "conv3d", "conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose",
-    "matmul", "matmul_v2", "mul",
-)  # fmt: skip
-
-
 @rewrite("batch_norm", "sync_batch_norm", "affine_channel")
-def spell_as_arithmetic(editor: Editor, op: Op) -> None:
+def spell_as_arithmetic(editor: Editor, op: Op) -> str | None:
     """Makes the op a multiply and an add, which fold into their neighbours.
 
     A batch norm with no product to fold into stays, since it computes in fp32.
@@ -135,7 +153,7 @@ def spell_as_arithmetic(editor: Editor, op: Op) -> None:
     values = {slot: editor.constant(names[0]) for slot, names in op.inputs.items() if slot != "X"}
     exact = {slot: value.astype(np.float64) for slot, value in values.items() if value is not None}
     if len(exact) < len(values) or editor.type(x).dtype != np.float32:
-        return
+        return "It must be of float32, with constant weights."
     if op.type == "affine_channel":
         result, any_layout, scale, shift = op.outputs["Out"], "NHWC", exact["Scale"], exact["Bias"]
     elif _follows_product(editor, x) and not _measures(**attrs):
@@ -143,24 +161,18 @@ def spell_as_arithmetic(editor: Editor, op: Op) -> None:
         statistics = exact["Mean"], exact["Variance"], attrs["epsilon"]
         scale, shift = _scale_and_shift(exact.get("Scale"), exact.get("Bias"), *statistics)
     else:
-        return
+        return "It needs stored statistics, and a product by constant weights before it that nothing else reads."
     shape = editor.type(x).shape
     shape = tuple(
         per_channel(shape, channel_axis(len(shape), attrs["data_layout"], any_layout=any_layout), scale.shape)
     )
-    factor, term = (editor.add_constant(value.reshape(shape), op.type) for value in (scale, shift))
-    scaled = editor.fresh(x)
-    multiply = Op("elementwise_mul", {"X": x, "Y": factor}, {"Out": scaled})
-    editor.replace([op], [multiply, Op("elementwise_add", {"X": scaled, "Y": term}, {"Out": result})])
+    return editor.build([op], {result[0]: editor[x] * scale.reshape(shape) + shift.reshape(shape)})
 
 
 def _follows_product(editor: Editor, name: str) -> bool:
-    """Whether only one op reads the tensor, and it is a product by constant weights, with or without a bias."""
-    if editor.only_reader(name) and (add := editor.producer(name, "elementwise_add")):
-        if editor.constant(add.inputs["Y"][0]) is None:
-            return False
-        name = add.inputs["X"][0]
-    product = editor.producer(name, *_PRODUCTS)
-    if not product or not editor.only_reader(name):
-        return False
-    return editor.constant(product.inputs["Filter" if "Filter" in product.inputs else "Y"][0]) is not None
+    """Whether only one op reads the tensor, and it is a product by constant weights, perhaps scaled or shifted."""
+    op = editor.feeder(name, Affine)
+    if op and (affine := editor.trait(op, Affine)) and (form := editor.ask(op, affine.read)):
+        (name,) = op.inputs[form.source]
+    product = editor.feeder(name, Weighted)
+    return bool(product and editor.filter(product))

@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter
+from trtx.ext import Moves, Smooth
 from trtx_quant._grid import Grid, abs_max, abs_max_of, channel_shape, grid_examples
 
 T = TypeVar("T", Array, Tensor)
@@ -40,7 +41,13 @@ def abs_max_reference(x: Array, *, bit_length: int = 8, round_type: int = 1) -> 
     return _by_own_scale_of(x, Grid.of(bit_length, round_type), -1)
 
 
-@converter("fake_quantize_dequantize_abs_max", reference=abs_max_reference, outputs=_WITH_SCALE, examples=_tie_free)
+@converter(
+    "fake_quantize_dequantize_abs_max",
+    reference=abs_max_reference,
+    outputs=_WITH_SCALE,
+    examples=_tie_free,
+    traits=[Smooth()],
+)
 def by_abs_max(net: Net, x: Tensor, *, bit_length: int, round_type: int) -> tuple[Tensor, Tensor]:
     return _by_own_scale(x, Grid.of(bit_length, round_type), -1)
 
@@ -62,6 +69,7 @@ def channel_wise_reference(
     reference=channel_wise_reference,
     outputs=_WITH_SCALE,
     examples=lambda draw: {**_tie_free(draw, 2), "quant_axis": draw.choice(0, 1)},
+    traits=[Smooth()],
 )
 def channel_wise(net: Net, x: Tensor, *, quant_axis: int, bit_length: int, round_type: int) -> tuple[Tensor, Tensor]:
     return _by_own_scale(x, Grid.of(bit_length, round_type), _channel_axis(quant_axis))
@@ -99,6 +107,7 @@ def by_average_examples(draw: Draw) -> dict[str, object]:
     examples=by_average_examples,
     wide=("InScale",),
     numerics="bounded",
+    traits=[Smooth()],
 )
 def by_average(
     net: Net,
@@ -136,7 +145,11 @@ def observer_examples(draw: Draw) -> dict[str, object]:
 
 
 @converter(
-    "moving_average_abs_max_scale", reference=observer_reference, outputs=_WITH_STATE, examples=observer_examples
+    "moving_average_abs_max_scale",
+    reference=observer_reference,
+    outputs=_WITH_STATE,
+    examples=observer_examples,
+    traits=[Moves(keeps_all=True)],
 )
 def observer(
     net: Net, x: Tensor, in_accum: Tensor | None, in_state: Tensor | None, *, moving_rate: float, is_test: bool

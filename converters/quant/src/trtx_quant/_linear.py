@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Op, Tensor, converter
-from trtx.ext import Editor, is_float, rewrite
+from trtx.ext import Editor, Smooth, is_float, rewrite
 from trtx_quant._grid import Grid, channel_shape, grid_examples
 
 _SCALES = "Scale must have one value for each index along quant_axis, or just one if that is -1"
@@ -73,6 +73,7 @@ def _linear(
         examples=_examples,
         wide=("Scale",),
         numerics="bounded",
+        traits=[Smooth()],
     )
     def convert(
         net: Net, x: Tensor, scale: Tensor, *unused: object, quant_axis: int, only_observer: bool, **attrs: Any
@@ -87,27 +88,23 @@ def _linear(
 
 
 @rewrite("dequantize_linear")
-def join_pair(editor: Editor, dequantize: Op) -> None:
+def join_pair(editor: Editor, dequantize: Op) -> str | None:
     """A pair with one scale is one op, which TensorRT's Q/DQ layers can stand for."""
-    (levels,) = dequantize.inputs["X"]
-    quantize = editor.producer(levels, "quantize_linear")
-    if quantize is None or editor.only_reader(levels) is not dequantize:
-        return
+    if not (quantize := editor.feeder(dequantize.inputs["X"][0], "quantize_linear")):
+        return None
     pair = [quantize, dequantize]
     first, second = (editor.constant(op.inputs["Scale"][0]) for op in pair)
     if first is None or second is None or first.size != 1 or not np.array_equal(first, second):
-        return
+        return "It and the op before it need one and the same constant scale."
     attrs = [editor.attrs(op) for op in pair]
     grids = [Grid.of(given["bit_length"], given["round_type"], given["qmax"]) for given in attrs]
     if any(given["only_observer"] for given in attrs) or any(grid.top != 127 for grid in grids):
-        return
-    joined = Op(
-        "fake_quantize_dequantize_moving_average_abs_max",
-        {"X": quantize.inputs["X"], "InScale": quantize.inputs["Scale"]},
-        {"Out": dequantize.outputs["Y"]},
-        {"is_test": True, "round_type": grids[0].round_type},
+        return "It and the op before it must both quantise, and to 8 bits."
+    inputs = {"X": quantize.inputs["X"], "InScale": quantize.inputs["Scale"]}
+    joined = editor.call(
+        "fake_quantize_dequantize_moving_average_abs_max", inputs, is_test=True, round_type=grids[0].round_type
     )
-    editor.replace(pair, [joined])
+    return editor.build(pair, {dequantize.outputs["Y"][0]: joined["Out"]})
 
 
 CONVERTERS = [

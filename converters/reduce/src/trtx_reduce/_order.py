@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, Unsupported, converter, trt
-from trtx.ext import is_float
+from trtx.ext import NO_LARGER, Jumps, is_float
 from trtx_reduce._common import from_var_type, widened
 
 _MOST = 3840  # TensorRT's limit on k
@@ -91,7 +91,7 @@ def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
             "dtype": draw.choice(3, 2) if shape else 3,
         }
 
-    @converter(op, reference=reference, examples=examples, limits="No int8 or uint8.")
+    @converter(op, reference=reference, examples=examples, limits="No int8 or uint8.", traits=[Jumps()])
     def convert(net: Net, x: Tensor, *, axis: int, keepdims: bool, flatten: bool, dtype: int) -> Tensor:
         if flatten or not x.ndim:
             index = _top_k(net, _nan_as(x.reshape([1, -1]), worst), 1, 1, largest=largest)[1]
@@ -146,6 +146,7 @@ def _top_k_examples(draw: Draw, *, any_axis: bool) -> dict[str, object]:
     outputs=_RANKED,
     examples=lambda draw: _top_k_examples(draw, any_axis=True),
     limits=f"k is at most {_MOST}. No int8 or uint8.",
+    traits=[Jumps(), NO_LARGER],
 )
 def top_k_v2(
     net: Net, x: Tensor, k_tensor: Tensor | None, *, k: int, axis: int, largest: bool
@@ -160,6 +161,7 @@ def top_k_v2(
     outputs=_RANKED,
     examples=lambda draw: _top_k_examples(draw, any_axis=False),
     limits=top_k_v2.limits,
+    traits=[Jumps(), NO_LARGER],
 )
 def top_k(net: Net, x: Tensor, k_tensor: Tensor | None, *, k: int) -> Any:
     return top_k_v2(net, x, k_tensor, k=k)
@@ -180,6 +182,7 @@ def argsort_examples(draw: Draw) -> dict[str, object]:
     outputs=_RANKED,
     examples=argsort_examples,
     limits=f"The axis is at most {_MOST} long. No int8 or uint8.",
+    traits=[Jumps(), NO_LARGER],
 )
 def argsort(net: Net, x: Tensor, *, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
     values, indices = _ranked(net, x, x.size(axis) if x.ndim else 1, axis, largest=descending)

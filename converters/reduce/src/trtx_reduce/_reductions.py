@@ -7,13 +7,20 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import is_float
+from trtx.ext import NO_LARGER, Carries, Smooth, Trait, is_float
 from trtx_reduce._common import accumulator, checked_axes, from_var_type, small_values, some_axes, widened
 
 Reduce, Unary = trt.ReduceOperation, trt.UnaryOperation
 Axes = tuple[int, ...]
 Layers = Callable[[Tensor, Axes, bool], Tensor]
 _NUMBERS = ("float32", "int32", "int64")
+_TRAITS: dict[str, list[Trait]] = {
+    "reduce_sum": [Carries()],
+    "reduce_prod": [Carries()],
+    "reduce_mean": [Carries(), NO_LARGER],
+    "reduce_max": [NO_LARGER],
+    "reduce_min": [NO_LARGER],
+}
 
 
 def _result_type(op: str, dtype: np.dtype[Any], out_dtype: int) -> np.dtype[Any]:
@@ -54,7 +61,9 @@ def _reduction(
             "out_dtype": draw.choice(-1, 5, 3) if op == "reduce_sum" else -1,
         }
 
-    @converter(op, reference=reference, examples=examples, wide=wide, limits="No int8 or uint8.")
+    @converter(
+        op, reference=reference, examples=examples, wide=wide, limits="No int8 or uint8.", traits=_TRAITS.get(op, ())
+    )
     def convert(net: Net, x: Tensor, *, dim: Sequence[int], keep_dim: bool, reduce_all: bool, out_dtype: int) -> Tensor:
         dtype = _result_type(op, x.dtype, out_dtype)
         dtype = np.dtype(np.float32) if dtype == np.float64 else dtype
@@ -98,7 +107,12 @@ def mean_reference(x: Array) -> Array:
     return np.asarray(x.mean(dtype=np.float64))
 
 
-@converter("mean", reference=mean_reference, examples=lambda draw: {"x": small_values(draw, draw.shape(), "float32")})
+@converter(
+    "mean",
+    reference=mean_reference,
+    examples=lambda draw: {"x": small_values(draw, draw.shape(), "float32")},
+    traits=[Carries(), NO_LARGER],
+)
 def mean(net: Net, x: Tensor) -> Tensor:
     return net.reduce(x.to(np.float32), Reduce.AVG, range(x.ndim)).to(x.dtype if x.is_float else np.float32)
 
@@ -116,7 +130,7 @@ def logsumexp_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape), "axis": some_axes(draw, len(shape)), "keepdim": draw.boolean()}
 
 
-@converter("logsumexp", reference=logsumexp_reference, examples=logsumexp_examples)
+@converter("logsumexp", reference=logsumexp_reference, examples=logsumexp_examples, traits=[Smooth()])
 def logsumexp(net: Net, x: Tensor, *, axis: Sequence[int], keepdim: bool, reduce_all: bool) -> Tensor:
     axes, wide = checked_axes(axis, x.ndim, everything=reduce_all), x.to(np.float32)
     peak = net.reduce(wide, Reduce.MAX, axes, keepdims=True)
@@ -154,7 +168,7 @@ def p_norm_examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("p_norm", reference=p_norm_reference, examples=p_norm_examples, wide=("Out",))
+@converter("p_norm", reference=p_norm_reference, examples=p_norm_examples, wide=("Out",), traits=[Smooth()])
 def p_norm(net: Net, x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
     def fold(terms: Tensor) -> Tensor:
         return net.reduce(terms, Reduce.SUM, axes, keepdims=keepdim)

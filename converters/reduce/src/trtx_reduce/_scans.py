@@ -3,6 +3,7 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import Carries
 from trtx_reduce._common import accumulator, small_values, widened
 
 
@@ -28,7 +29,14 @@ def cumsum_examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("cumsum", reference=cumsum_reference, examples=cumsum_examples, wide=("Out",), limits="No int8 or uint8.")
+@converter(
+    "cumsum",
+    reference=cumsum_reference,
+    examples=cumsum_examples,
+    wide=("Out",),
+    limits="No int8 or uint8.",
+    traits=[Carries(keeps_all=False)],
+)
 def cumsum(net: Net, x: Tensor, *, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
     terms = widened(x.reshape([-1]) if flatten or not x.ndim else x)
     along = net.constant(terms.axis(axis), np.int32)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from trtx import Converter, Draw, converter, hookimpl
+from trtx.ext import Smooth
 from trtx_rnn.loop import convert_rnn
 from trtx_rnn.reference import rnn_reference
 from trtx_rnn.structure import GATES
@@ -39,6 +40,7 @@ rnn = converter(
     ignores=("DropoutState", "Reserve"),
     examples=_example,
     numerics="heavy",
+    traits=[Smooth()],
 )(convert_rnn)
 
 

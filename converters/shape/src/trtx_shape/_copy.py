@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter
+from trtx.ext import NO_LARGER, Carries, Measures, Moves, Pointwise
 from trtx_shape._arguments import TYPE_LIMITS, VAR_TYPES, any_tensor, any_type, layer_type, numpy_type
 
 
@@ -14,7 +15,12 @@ def copy_reference(x: Array) -> Array:
 
 
 def _copy(op: str) -> Converter:
-    return converter(op, reference=copy_reference, examples=lambda draw: {"x": any_tensor(draw)})(lambda net, x: x)
+    return converter(
+        op,
+        reference=copy_reference,
+        examples=lambda draw: {"x": any_tensor(draw)},
+        traits=[Pointwise(), Moves(keeps_all=True)],
+    )(lambda net, x: x)
 
 
 def kept_share(dropout_prob: float, dropout_implementation: str) -> float:
@@ -47,7 +53,13 @@ def _dropout_examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("dropout", reference=dropout_reference, ignores=("Mask",), examples=_dropout_examples)
+@converter(
+    "dropout",
+    reference=dropout_reference,
+    ignores=("Mask",),
+    examples=_dropout_examples,
+    traits=[Pointwise(), NO_LARGER],
+)
 def dropout(
     net: Net, x: Tensor, seed_tensor: Tensor | None = None, *, dropout_prob: float, dropout_implementation: str
 ) -> Tensor:
@@ -67,7 +79,14 @@ def _cast_examples(draw: Draw) -> dict[str, object]:
 
 
 # Wide, since rounding can carry a float over an integer, and an integer can lie beyond fp16's range.
-@converter("cast", reference=cast_reference, wide=("X",), examples=_cast_examples, limits=TYPE_LIMITS)
+@converter(
+    "cast",
+    reference=cast_reference,
+    wide=("X",),
+    examples=_cast_examples,
+    limits=TYPE_LIMITS,
+    traits=[Pointwise(), Carries(), NO_LARGER],
+)
 def cast(net: Net, x: Tensor, *, out_dtype: int) -> Tensor:
     return x.to(layer_type(net, out_dtype))
 
@@ -77,7 +96,13 @@ def shape_reference(input: Array, *, dtype: int = VAR_TYPES["int32"]) -> Array:
 
 
 # Measuring needs no precision, so "bounded" keeps a wish for fp32 from spreading to the tensor that is measured.
-@converter("shape", reference=shape_reference, numerics="bounded", examples=lambda draw: {"input": any_tensor(draw, 1)})
+@converter(
+    "shape",
+    reference=shape_reference,
+    numerics="bounded",
+    examples=lambda draw: {"input": any_tensor(draw, 1)},
+    traits=[Measures()],
+)
 def shape(net: Net, x: Tensor, *, dtype: int) -> Tensor:
     sizes = net.layer(net.raw.add_shape(x.raw)) if -1 in x.shape else net.vector(x.shape)
     return sizes.to(layer_type(net, dtype))
@@ -87,7 +112,13 @@ def size_reference(input: Array) -> Array:
     return np.array(input.size, np.int64)
 
 
-@converter("size", reference=size_reference, numerics="bounded", examples=lambda draw: {"input": any_tensor(draw)})
+@converter(
+    "size",
+    reference=size_reference,
+    numerics="bounded",
+    examples=lambda draw: {"input": any_tensor(draw)},
+    traits=[Measures()],
+)
 def size(net: Net, x: Tensor) -> Tensor:
     return net.vector([math.prod(x.sizes)]).reshape([])
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter
+from trtx.ext import Measures
 from trtx_shape._arguments import (
     TYPE_LIMITS,
     VAR_TYPES,
@@ -103,6 +104,7 @@ def _fill_any_like_examples(draw: Draw) -> dict[str, object]:
     slots={"value_tensor": "ValueTensor"},
     examples=_fill_any_like_examples,
     limits=TYPE_LIMITS,
+    traits=[Measures()],
 )
 def fill_any_like(net: Net, x: Tensor, value_tensor: Tensor | None = None, *, value: float, dtype: int) -> Tensor:
     type_ = x.dtype if dtype == -1 else layer_type(net, dtype)
@@ -113,7 +115,12 @@ def fill_zeros_like_reference(x: Array) -> Array:
     return np.zeros_like(x)
 
 
-@converter("fill_zeros_like", reference=fill_zeros_like_reference, examples=lambda draw: {"x": any_tensor(draw, 1)})
+@converter(
+    "fill_zeros_like",
+    reference=fill_zeros_like_reference,
+    examples=lambda draw: {"x": any_tensor(draw, 1)},
+    traits=[Measures()],
+)
 def fill_zeros_like(net: Net, x: Tensor) -> Tensor:
     return net.full(x.sizes, 0, x.dtype)
 
@@ -151,6 +158,7 @@ def _batch_size_like_examples(draw: Draw) -> dict[str, object]:
     reference=batch_size_like_reference,
     examples=_batch_size_like_examples,
     limits=TYPE_LIMITS,
+    traits=[Measures()],
 )
 def fill_constant_batch_size_like(
     net: Net, x: Tensor, *, shape: Sequence[int], input_dim_idx: int, output_dim_idx: int, **filler: Any

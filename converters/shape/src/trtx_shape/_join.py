@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter
+from trtx.ext import Moves
 from trtx_shape._arguments import any_type, from_front, number_type
 
 
@@ -37,6 +38,7 @@ def _concat_examples(draw: Draw) -> dict[str, object]:
     slots={"axis_tensor": "AxisTensor"},
     examples=_concat_examples,
     limits="An axis given as a tensor must be a constant.",
+    traits=[Moves(keeps_all=True)],
 )
 def concat(net: Net, x: list[Tensor], axis_tensor: Tensor | None = None, *, axis: int) -> Tensor:
     parts = [part if part.ndim else part.reshape([1]) for part in x]
@@ -55,7 +57,7 @@ def _stack_examples(draw: Draw) -> dict[str, object]:
     return {"x": [draw.tensor(shape, dtype) for _ in range(draw.integer(1, 4))], "axis": draw.axis(len(shape) + 1)}
 
 
-@converter("stack", reference=stack_reference, outputs=("Y",), examples=_stack_examples)
+@converter("stack", reference=stack_reference, outputs=("Y",), examples=_stack_examples, traits=[Moves(keeps_all=True)])
 def stack(net: Net, x: list[Tensor], *, axis: int) -> Tensor:
     _check_alike(x)
     return net.stack(x, from_front(axis, x[0].ndim + 1))
@@ -81,7 +83,11 @@ def _unbind_examples(draw: Draw, *, counted: bool = False) -> dict[str, object]:
 
 
 @converter(
-    "unstack", reference=unstack_reference, outputs=("Y",), examples=lambda draw: _unbind_examples(draw, counted=True)
+    "unstack",
+    reference=unstack_reference,
+    outputs=("Y",),
+    examples=lambda draw: _unbind_examples(draw, counted=True),
+    traits=[Moves(keeps_all=True)],
 )
 def unstack(net: Net, x: Tensor, *, axis: int, num: int) -> list[Tensor]:
     axis = from_front(axis, x.ndim)
@@ -90,7 +96,7 @@ def unstack(net: Net, x: Tensor, *, axis: int, num: int) -> list[Tensor]:
     return [x.slice(axis, index, 1).squeeze(axis) for index in range(count)]
 
 
-@converter("unbind", reference=unbind_reference, examples=_unbind_examples)
+@converter("unbind", reference=unbind_reference, examples=_unbind_examples, traits=[Moves(keeps_all=True)])
 def unbind(net: Net, x: Tensor, *, axis: int) -> list[Tensor]:
     parts: list[Tensor] = unstack(net, x, axis=axis)
     return parts

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
+from trtx.ext import Moves
 from trtx_shape._arguments import any_spelling, any_type, integers, number_type
 
 
@@ -39,6 +40,7 @@ def _expand_v2_examples(draw: Draw) -> dict[str, object]:
     reference=expand_v2_reference,
     slots={"shape_list": "expand_shapes_tensor"},
     examples=_expand_v2_examples,
+    traits=[Moves(keeps_all=True)],
 )
 def expand_v2(
     net: Net,
@@ -68,7 +70,7 @@ def _expand_as_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, dtype), "y": draw.tensor(wanted, dtype), "target_shape": [-1] * len(wanted)}
 
 
-@converter("expand_as_v2", reference=expand_as_reference, examples=_expand_as_examples)
+@converter("expand_as_v2", reference=expand_as_reference, examples=_expand_as_examples, traits=[Moves()])
 def expand_as_v2(net: Net, x: Tensor, y: Tensor | None = None, *, target_shape: Sequence[int]) -> Tensor:
     result: Tensor = expand_v2(net, x, shape=target_shape if y is None else y.sizes)
     return result
@@ -109,6 +111,7 @@ def tile_reference(
     reference=tile_reference,
     slots={"times": "RepeatTimes", "times_list": "repeat_times_tensor"},
     examples=_tile_examples,
+    traits=[Moves(keeps_all=True)],
 )
 def tile(
     net: Net,
@@ -138,6 +141,7 @@ def _expand_examples(draw: Draw) -> dict[str, object]:
     reference=expand_reference,
     slots={"times": "ExpandTimes", "times_list": "expand_times_tensor"},
     examples=_expand_examples,
+    traits=[Moves(keeps_all=True)],
 )
 def expand(
     net: Net,
@@ -165,7 +169,7 @@ def _meshgrid_examples(draw: Draw) -> dict[str, object]:
     return {"x": [draw.tensor(draw.shape(0, 1), dtype) for _ in range(draw.integer(2, 4))]}
 
 
-@converter("meshgrid", reference=meshgrid_reference, examples=_meshgrid_examples)
+@converter("meshgrid", reference=meshgrid_reference, examples=_meshgrid_examples, traits=[Moves(keeps_all=True)])
 def meshgrid(net: Net, x: list[Tensor]) -> list[Tensor]:
     _check_vectors(x)
     sizes = [line.size(0) if line.ndim else 1 for line in x]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, Unsupported, converter
+from trtx.ext import Moves
 from trtx_shape._arguments import any_spelling, any_type, from_front, integers, number_type
 
 T = TypeVar("T")
@@ -14,7 +15,9 @@ T = TypeVar("T")
 
 def _versions(*ops: str, **keywords: Any) -> Callable[[Callable[..., Tensor]], list[Converter]]:
     """An op and its second version, which differs only by an output for training."""
-    return lambda convert: [converter(op, ignores=("XShape",), **keywords)(convert) for op in ops]
+    return lambda convert: [
+        converter(op, ignores=("XShape",), traits=[Moves(keeps_all=True)], **keywords)(convert) for op in ops
+    ]
 
 
 def _resolved(have: Sequence[int], wanted: Sequence[int]) -> list[int]:
@@ -140,13 +143,11 @@ def _squeeze_examples(draw: Draw) -> dict[str, object]:
     limits="A size to squeeze must be 1 throughout the shape range, or nowhere in it.",
 )
 def squeezes(net: Net, x: Tensor, *, axes: Sequence[int]) -> Tensor:
-    # A rewrite has taken out the axes that are never 1 within the shape range, so a dynamic one that is left is 1.
     named = {x.axis(axis) for axis in axes}
-    dynamic = [axis for axis, size in enumerate(x.shape) if size < 0 and (axis in named or not axes)]
-    for axis in dynamic:
-        is_one = net.equal(x.size(axis), 1)
-        net.require(is_one if axes else ~is_one, f"the size of axis {axis} would change the rank of the result")
-    return x.squeeze(*squeezed_axes(x.shape, axes), *(dynamic if axes else ()))
+    for axis, (size, least) in enumerate(zip(x.shape, x.min_shape, strict=True)):
+        if size < 0 and least < 2 and (axis in named or not axes):
+            raise Unsupported(f"the size of axis {axis} can be 1 or not, which changes the rank of its result")
+    return x.squeeze(*squeezed_axes(x.shape, axes))
 
 
 def _with_ones(sizes: Sequence[T], axes: Sequence[int]) -> list[T | int]:

@@ -3,7 +3,6 @@
 from trtx import Op
 from trtx.ext import Editor, rewrite
 from trtx_shape._copy import kept_share
-from trtx_shape._reshape import squeezed_axes
 
 _RESHAPES = ("reshape", "reshape2")
 _SQUEEZES = ("squeeze", "squeeze2")
@@ -16,7 +15,7 @@ def _ends(op: Op) -> tuple[str, str]:
 
 
 def _swap(editor: Editor, op: Op, type_: str, source: str, **attrs: object) -> None:
-    editor.replace([op], [Op(type_, {"X": source}, {"Out": op.outputs["Out"]}, attrs)])
+    editor.build([op], {op.outputs["Out"][0]: editor[source].op(type_, **attrs)})
 
 
 @rewrite("assign", "share_data", "cast")
@@ -33,34 +32,23 @@ def simplify_dropout(editor: Editor, op: Op) -> None:
     share = kept_share(attrs["dropout_prob"], attrs["dropout_implementation"])
     if share == 1:
         editor.bypass(op, result, source)
-    elif editor.offers("scale"):
+    else:
         _swap(editor, op, "scale", source, scale=share)
-
-
-@rewrite(*_SQUEEZES)
-def settle_squeeze(editor: Editor, op: Op) -> None:
-    """Name only the axes that go. The shape range tells which they are, and the converter does not see it."""
-    source, _ = _ends(op)
-    axes = list(editor.attrs(op)["axes"])
-    ones = squeezed_axes(editor.optimal(source).shape, axes)
-    if ones and ones != axes:
-        _swap(editor, op, op.type, source, axes=ones)
-    elif axes and not ones:
-        _swap(editor, op, "assign", source)
 
 
 @rewrite("unbind")
 def count_unbind(editor: Editor, op: Op) -> None:
     """`unstack` is told the number of results, which TensorRT may not be able to infer from the sizes."""
     parts = op.outputs["Out"]
-    editor.replace([op], [Op("unstack", op.inputs, {"Y": parts}, {**op.attrs, "num": len(parts)})])
+    unstack = editor.call("unstack", op.inputs, **op.attrs, num=len(parts))
+    editor.build([op], dict(zip(parts, unstack.results("Y", len(parts)), strict=True)))
 
 
 @rewrite(*_REGROUPS)
 def merge_reshapes(editor: Editor, op: Op) -> None:
     source, result = _ends(op)
     shape = editor.type(result).shape
-    if shape == editor.type(source).shape and shape.count(-1) <= 1:
+    if editor.value(result).shape == editor.value(source).shape:
         editor.bypass(op, result, source)
     elif before := editor.producer(source, *_REGROUPS):
         if op.type in _RESHAPES and len(op.reads) == 1 and 0 not in (wanted := editor.attrs(op)["shape"]):
@@ -85,4 +73,4 @@ def _order(editor: Editor, op: Op) -> list[int]:
     return [axis % len(axes) for axis in axes]
 
 
-REWRITES = [bypass_copy, simplify_dropout, settle_squeeze, count_unbind, merge_reshapes, merge_transposes]
+REWRITES = [bypass_copy, simplify_dropout, count_unbind, merge_reshapes, merge_transposes]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, Unsupported, converter
+from trtx.ext import Moves
 
 _NO_PARTS = "give either sections or a positive num"
 
@@ -64,6 +65,7 @@ def _examples(draw: Draw) -> dict[str, object]:
     slots={"axis_tensor": "AxisTensor"},
     examples=_examples,
     limits="An axis given as a tensor must be a constant. Layers cannot split int8 or uint8.",
+    traits=[Moves(keeps_all=True)],
 )
 def split(
     net: Net,

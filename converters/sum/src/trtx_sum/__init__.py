@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, hookimpl
+from trtx.ext import Carries, Peak, Pointwise
 
 
 def sum_reference(x: list[Array]) -> Array:
@@ -20,7 +21,9 @@ def sum_examples(draw: Draw) -> dict[str, object]:
     return {"x": [make(shape, dtype, low=-8, high=8, step=0.125 if dtype == "float32" else 1) for make in makers]}
 
 
-@converter("sum", reference=sum_reference, examples=sum_examples)
+@converter(
+    "sum", reference=sum_reference, examples=sum_examples, traits=[Pointwise(), Carries(), Peak(lambda x: sum(x))]
+)
 def sum_(net: Net, x: list[Tensor]) -> Tensor:
     first = x[0]
     for term in x[1:]:

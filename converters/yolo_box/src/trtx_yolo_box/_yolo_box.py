@@ -4,11 +4,13 @@ X is [N, A(5+C), H, W]: for each anchor tx, ty, tw, th, objectness and the class
 come first. The results have a row for each anchor, row and column.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
+from trtx.ext import Peak, Smooth
 
 _SIZES = "ImgSize must be [batch, 2]: a height and a width for each image of X"
 
@@ -87,7 +89,14 @@ def _examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("yolo_box", reference=yolo_box_reference, outputs=("Boxes", "Scores"), wide=("Boxes",), examples=_examples)
+@converter(
+    "yolo_box",
+    reference=yolo_box_reference,
+    outputs=("Boxes", "Scores"),
+    wide=("Boxes",),
+    examples=_examples,
+    traits=[Smooth(), Peak(lambda x, img_size: (math.inf, 1))],
+)
 def yolo_box(
     net: Net,
     x: Tensor,

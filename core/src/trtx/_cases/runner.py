@@ -10,21 +10,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trtx._cases.compare import Comparison, compare, passing_tolerance
 from trtx._cases.prepare import Prepared, prepare
 from trtx._cases.result import Result, Status
 from trtx._cases.trial import Trial
 from trtx._cases.values import typed
 from trtx._errors import TrtxError
-from trtx._ir.reference import reference
+from trtx._ir.graph import Graph, needed_ops
 from trtx._ir.types import FLOAT64, Array, is_float, show_shape
 from trtx._memory import needing_memory
 from trtx._model import api
-from trtx._model.model import FallbackWarning, Model, RebuildWarning
+from trtx._model.model import FallbackWarning, Model, OverflowWarning, RebuildWarning
+from trtx._model.planning import reference
 from trtx._net import tf32
+from trtx._plugins.devices import open_device
 from trtx._plugins.discovery import describe
 from trtx._plugins.registry import Registry, installed
-from trtx._program.device import Device, open_device
+from trtx._program.device import Device
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled
 
@@ -59,6 +63,19 @@ def blank_result(trial: Trial, device: str, seed: int, status: Status, message: 
         trial.id, case.name, trial.precision, trial.shapes, status, device, message,
         label=case.label, file=file, tags=case.tags, command=shlex.join(words),
     )  # fmt: skip
+
+
+def _suits_fp16(graph: Graph, feed: Arrays, registry: Registry) -> bool:
+    """Whether every tensor is within its range. A heavy op's partial sums need not be, so a graph with one may not."""
+    ops = needed_ops(graph.ops, graph.outputs)
+    if any(registry.converters[op.type].numerics == "heavy" for op in ops):
+        return False
+    tensors = [*graph.outputs, *(name for op in ops for name in op.reads)]
+    try:
+        values = reference(graph.with_outputs(tensors), feed, registry=registry).values()
+    except TrtxError:
+        return False
+    return all((abs(one) <= np.finfo(np.float16).max).all() for one in values if is_float(one.dtype))
 
 
 class _Verdict(Exception):
@@ -145,11 +162,23 @@ class _Attempt:
             with api.compile(prepared.graph, shapes=shapes, **self._settings, **self._opening) as model:
                 self._count(model.program)
                 for index, feed in feeds.items():
-                    yield index, f"on {self.result.device}", model.run(feed)
+                    yield index, f"on {self.result.device}", self._run(model, feed)
                 if self._case.serialize:
                     with self._reloaded(model) as again:
                         for index, feed in feeds.items():
-                            yield index, f"on {self.result.device} after saving and reloading", again.run(feed)
+                            yield index, f"on {self.result.device} after saving and reloading", self._run(again, feed)
+
+    def _run(self, model: Model, feed: Arrays) -> Arrays:
+        """The build in fp32 that answers after an overflow must not cover for a converter that is wrong in fp16."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", OverflowWarning)
+            outputs = model.run(feed)
+        if any(one.category is OverflowWarning for one in caught):
+            cause = str(next(one.message for one in caught if one.category is OverflowWarning)).partition(" Such ")[0]
+            if _suits_fp16(model.graph, feed, self._registry):
+                raise _Verdict("failed", f"{cause} Yet every right value fits fp16, so a converter is at fault.")
+            self.record(message=f"{cause} So the outputs came from fp32.")
+        return outputs
 
     def _reloaded(self, model: Model) -> Model:
         with tempfile.TemporaryDirectory(prefix="trtx-") as folder, warnings.catch_warnings():

@@ -17,8 +17,8 @@ from trtx._cases.runner import blank_result, log, run_trial
 from trtx._cases.trial import Trial
 from trtx._errors import TrtxError
 from trtx._net.tensorrt import tensorrt_version
+from trtx._plugins.devices import open_device
 from trtx._plugins.registry import installed
-from trtx._program.device import open_device
 
 TIMEOUT = 600.0
 _START_SECONDS = 300

@@ -3,14 +3,16 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, lru_cache
+from typing import Any, Literal, TypeVar
 
 from trtx._errors import TrtxError
 from trtx._ir.draw import Examples
 from trtx._ir.graph import Op
 from trtx._ir.schema import Schema
+from trtx._ir.traits import Trait
 
+T = TypeVar("T", bound=Trait)
 Numerics = Literal["plain", "bounded", "heavy"]
 
 
@@ -30,6 +32,10 @@ class Converter:
     wide: tuple[str, ...]
     numerics: Numerics
     limits: str
+    traits: tuple[Trait, ...] = ()
+
+    def trait(self, kind: type[T]) -> T | None:
+        return next((trait for trait in self.traits if isinstance(trait, kind)), None)
 
     @cached_property
     def schema(self) -> Schema:
@@ -60,10 +66,15 @@ class Converter:
 
 def accepted(function: Callable[..., Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that a function asks for."""
+    names = _keywords(function)
+    return {name: value for name, value in attrs.items() if names is None or name in names}
+
+
+@lru_cache(maxsize=4096)
+def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
+    """None if it takes any."""
     parameters = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return dict(attrs)
-    return {name: value for name, value in attrs.items() if name in parameters}
+    return None if any(one.kind is one.VAR_KEYWORD for one in parameters.values()) else frozenset(parameters)
 
 
 def converter(
@@ -79,6 +90,7 @@ def converter(
     wide: Sequence[str] = (),
     numerics: Numerics = "plain",
     limits: str = "",
+    traits: Sequence[Trait] = (),
 ) -> Callable[[Callable[..., Any]], Converter]:
     """Make a function `(net, *inputs, **attributes)` the converter of an op type.
 
@@ -95,12 +107,17 @@ def converter(
         numerics: "bounded" if the result fits fp16 whatever comes in, "heavy" if the op is too costly to be
             widened for a neighbour's sake. Both end a stretch of fp32.
         limits: The forms that the converter declines, for the list of ops.
+        traits: What passes may assume of the op, from `trtx.ext` (provisional).
     """
+    if wrong := [trait for trait in traits if not isinstance(trait, Trait)]:
+        raise TrtxError(
+            f"The converter of {op!r} lists {wrong[0]!r} among its traits. Give instances, as in Pointwise()."
+        )
 
     def decorate(convert: Callable[..., Any]) -> Converter:
         return Converter(
             op, convert, reference, tuple(outputs), tuple(ignores), dict(slots or {}), infer, overrides, examples,
-            tuple(wide), numerics, limits,
+            tuple(wide), numerics, limits, tuple(traits),
         )  # fmt: skip
 
     return decorate

@@ -4,12 +4,49 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
 from trtx._errors import TrtxError, did_you_mean
-from trtx._ir.types import Array, TensorType
+from trtx._ir.types import Array, DType, TensorType
+from trtx._ir.value import Value
 from trtx._limits import check_limit
 
 Slots = Mapping[str, str | Sequence[str]]
+CAST, ENGINE, KERNEL, HOST = OWN_OPS = "trtx.cast", "trtx.engine", "trtx.kernel", "trtx.host"
+"""The only op types that the core knows. Passes add them: a change of float type, and three that run their region."""
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What the passes have found out about an op, and decided.
+
+    Attributes:
+        origins: The loaded ops that it stands for.
+        no_layers: Why it cannot be TensorRT's layers, or nothing if it can.
+        no_kernel: Why it cannot be a kernel, or nothing if it can.
+        reason: Why it runs on the host.
+        dtype: The float type that its layers compute in, where that is narrower than float32.
+        passes_on: Inputs in which an element that is not finite must make the result NaN, so that it is noticed.
+        watches: Results that the device checks at each call for elements that are not finite.
+    """
+
+    origins: tuple["Op", ...] = ()
+    no_layers: str = ""
+    no_kernel: str = ""
+    site: Literal["layers", "kernel", "host"] = "layers"
+    reason: str = ""
+    dtype: DType | None = None
+    passes_on: tuple[str, ...] = ()
+    watches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Region:
+    """A graph inside an op. Its `captures` are those of its inputs that it reads from outside, by the same name."""
+
+    graph: "Graph"
+    captures: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -20,23 +57,49 @@ class Op:
     inputs: Mapping[str, tuple[str, ...]]
     outputs: Mapping[str, tuple[str, ...]]
     attrs: Mapping[str, object]
+    regions: Mapping[str, Region] = field(repr=False)
+    notes: Notes = field(repr=False)
 
-    def __init__(self, type: str, inputs: Slots, outputs: Slots, attrs: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        type: str,
+        inputs: Slots,
+        outputs: Slots,
+        attrs: Mapping[str, object] | None = None,
+        regions: Mapping[str, Region] | None = None,
+        notes: Notes | None = None,
+    ) -> None:
         object.__setattr__(self, "type", type)
         object.__setattr__(self, "inputs", _filled(inputs))
         object.__setattr__(self, "outputs", _filled(outputs))
         object.__setattr__(self, "attrs", dict(attrs or {}))
+        object.__setattr__(self, "regions", dict(regions or {}))
+        object.__setattr__(self, "notes", notes or Notes())
 
-    @property
+    @cached_property
     def reads(self) -> tuple[str, ...]:
-        return tuple(name for names in self.inputs.values() for name in names)
+        captures = (region.captures for region in self.regions.values())
+        return tuple(name for names in (*self.inputs.values(), *captures) for name in names)
 
-    @property
+    @cached_property
     def writes(self) -> tuple[str, ...]:
         return tuple(name for names in self.outputs.values() for name in names)
 
     def __str__(self) -> str:
         return f"{self.type} ({next(iter(self.writes), 'no output')})"
+
+
+def noted(op: Op, **notes: Any) -> Op:
+    return replace(op, notes=replace(op.notes, **notes))
+
+
+def renamed(op: Op, names: Mapping[str, str]) -> Op:
+    """The op with some of the tensors in its slots changed for others."""
+    inputs, outputs = (
+        {slot: tuple(names.get(name, name) for name in tensors) for slot, tensors in side.items()}
+        for side in (op.inputs, op.outputs)
+    )
+    return replace(op, inputs=inputs, outputs=outputs)
 
 
 def _filled(slots: Slots) -> dict[str, tuple[str, ...]]:
@@ -45,12 +108,16 @@ def _filled(slots: Slots) -> dict[str, tuple[str, ...]]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Ops in an order in which they can run. Making one checks it and, if need be, sorts the ops."""
+    """Ops in an order in which they can run. Making one checks it and, if need be, sorts the ops.
+
+    `values` is empty until the graph is inferred. Then it lacks only the tensors of which nothing is known.
+    """
 
     inputs: Mapping[str, TensorType]
     ops: Sequence[Op]
     outputs: Sequence[str]
     weights: Mapping[str, Array] = field(default_factory=dict)
+    values: Mapping[str, Value] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_limit("ops", len(self.ops), "The graph")
@@ -69,11 +136,19 @@ class Graph:
         outputs = tuple(outputs)
         ops = needed_ops(replace(self, outputs=outputs).ops, outputs)
         used = set(outputs).union(*(op.reads for op in ops))
-        return Graph(self.inputs, ops, outputs, {name: value for name, value in self.weights.items() if name in used})
+        weights = {name: value for name, value in self.weights.items() if name in used}
+        used.update(self.inputs, *(op.writes for op in ops))
+        return Graph(self.inputs, ops, outputs, weights, {name: v for name, v in self.values.items() if name in used})
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {type_}" for name, type_ in self.inputs.items())
         return f"<Graph ({inputs}) -> ({', '.join(self.outputs)}), {len(self.ops)} ops>"
+
+
+def only_measures(op: Op, graph: Graph) -> bool:
+    """Whether sizes and constants decide its results, so that it reads no elements of any other tensor."""
+    results = [graph.values[name] for name in op.writes if name in graph.values]
+    return bool(results) and all(value.elements is not None for value in results)
 
 
 def needed_ops(ops: Sequence[Op], outputs: Iterable[str]) -> list[Op]:

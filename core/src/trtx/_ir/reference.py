@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trtx._errors import TrtxError
 from trtx._ir.converter import Converter
-from trtx._ir.graph import Graph, Op, needed_ops
+from trtx._ir.graph import CAST, ENGINE, HOST, KERNEL, Graph, Op, needed_ops
 from trtx._ir.types import FLOAT32, FLOAT64, Array
-
-if TYPE_CHECKING:
-    from trtx._plugins.registry import Registry
 
 
 class OpError(TrtxError):
@@ -59,20 +55,19 @@ def missing_output(name: str, op: Op) -> TrtxError:
     return OpError(f"{op} does not compute its output slot {slot}, but tensor {name!r} is needed.")
 
 
-def reference(graph: Graph, inputs: Mapping[str, Array], *, registry: "Registry | None" = None) -> dict[str, Array]:
-    """The graph's outputs by the ops' references. Use `graph.with_outputs` for inner tensors."""
-    from trtx._plugins.registry import installed
-
-    registry = registry or installed()
+def evaluate_graph(graph: Graph, inputs: Mapping[str, Array], converters: Mapping[str, Converter]) -> dict[str, Array]:
+    """The outputs of a graph, as loaded or after any pass, by its ops' references. Casts keep the precision."""
     ops = needed_ops(graph.ops, graph.outputs)
-    registry.require(ops)
-    if missing := [name for name in graph.inputs if name not in inputs]:
-        raise TrtxError(f"No data for input {missing[0]!r}. The data holds: {', '.join(inputs) or 'nothing'}.")
     values = {**graph.weights, **{name: np.asarray(inputs[name]) for name in graph.inputs}}
     last_reader: dict[str, Op | None] = {name: op for op in ops for name in op.reads}
     last_reader.update(dict.fromkeys(graph.outputs))
     for op in ops:
-        values.update(evaluate(registry.converters[op.type], op, values.__getitem__))
+        if op.type == CAST:
+            values[op.writes[0]] = values[op.reads[0]]
+        elif op.type in (ENGINE, KERNEL, HOST):
+            values.update(evaluate_graph(op.regions["body"].graph, values, converters))
+        else:
+            values.update(evaluate(converters[op.type], op, values.__getitem__))
         for name in op.writes:
             if name in last_reader and name not in values:
                 raise missing_output(name, op)

@@ -76,6 +76,8 @@ class Schema:
 
     def arguments(self, op: Op, lookup: Callable[[str], T]) -> list[T | list[T] | None]:
         """The positional arguments of the op's reference, converter or rule, each tensor passed through `lookup`."""
+        if op.regions:
+            raise TrtxError(f"{op} holds the region {next(iter(op.regions))!r}, which its converter does not take.")
         given = {}
         for name, tensors in op.inputs.items():
             slot = self.slot(name)

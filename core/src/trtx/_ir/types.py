@@ -1,5 +1,6 @@
 """Arrays, shapes and the types of tensors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -21,6 +22,12 @@ FLOAT64: DType = np.dtype(np.float64)
 def is_float(dtype: npt.DTypeLike) -> bool:
     """Like testing the kind, but true of bfloat16 too."""
     return np.dtype(dtype).kind == "f" or np.dtype(dtype) == BFLOAT16
+
+
+def largest(values: Array) -> float:
+    """The greatest finite magnitude, found without a copy of the array as a rule."""
+    peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    return peak if math.isfinite(peak) else float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
 
 
 def show_shape(shape: Sequence[int]) -> str:

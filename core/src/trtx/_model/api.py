@@ -15,9 +15,10 @@ from trtx._model.model import FallbackWarning, Model, RebuildWarning
 from trtx._model.recipe import Recipe
 from trtx._model.true_fp32 import require_true_fp32
 from trtx._net import tf32
+from trtx._plugins.devices import open_device
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import Progress
-from trtx._program.device import Device, open_device
+from trtx._program.device import Device
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled, one_of
 from trtx._store.built import BuiltFile, is_built_file, read_built

@@ -5,6 +5,8 @@ import threading
 import warnings
 import weakref
 from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from trtx._errors import TrtxError
@@ -12,8 +14,10 @@ from trtx._ir.types import Shape
 from trtx._memory import raise_if_out_of_memory
 from trtx._model.inputs import check_names, check_out, choose_profile, host_array, wrong_type
 from trtx._model.recipe import Recipe
+from trtx._passes.lower import on_host
 from trtx._program.builder import Progress
-from trtx._program.program import OutsideDerivedRange, Program
+from trtx._program.device import Executable
+from trtx._program.program import Overflow, Program, UnexpectedShape
 
 
 class FallbackWarning(UserWarning):
@@ -22,6 +26,10 @@ class FallbackWarning(UserWarning):
 
 class RebuildWarning(UserWarning):
     """Plans could not be used as they were, and were built again."""
+
+
+class OverflowWarning(UserWarning):
+    """A value left the range of fp16, so the call was answered in fp32."""
 
 
 class Model:
@@ -37,7 +45,8 @@ class Model:
     def __init__(self, recipe: Recipe, program: Program, progress: Progress | None = None) -> None:
         self.graph, self.settings, self.device, self.program = recipe.graph, recipe.settings, recipe.device, program
         self._recipe = recipe
-        self._seen: list[tuple[int, Mapping[str, Shape]]] = []
+        self._in_fp32: Executable | None = None
+        self._on_host: Executable | None = None
         self._chosen: tuple[list[Shape] | None, int] = None, 0
         self._lock = threading.RLock()
         _models.add(self)
@@ -77,14 +86,11 @@ class Model:
                 self._chosen = shapes, choose_profile(self.settings.profiles, arrays)
             if self._closed:
                 raise TrtxError("The model is closed. Compile or open it again.")
-            while True:
-                try:
-                    return self.executable.run(arrays, self._chosen[1], stream=stream, out=out or {})
-                except OutsideDerivedRange as outside:
-                    self._widen(outside)
-                except (MemoryError, TrtxError) as error:
-                    raise_if_out_of_memory(error, "running a model", self.graph.weights.values())
-                    raise
+            try:
+                return self._answer(arrays, stream, out or {})
+            except (MemoryError, TrtxError) as error:
+                raise_if_out_of_memory(error, "running a model", self.graph.weights.values())
+                raise
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.trtx` file, whole or not at all. It replaces no file of another kind."""
@@ -97,7 +103,9 @@ class Model:
         with self._lock:
             if not self._closed:
                 self._closed = True
-                self.executable.close()
+                with ExitStack() as closing:
+                    for executable in filter(None, (self.executable, self._in_fp32, self._on_host)):
+                        closing.callback(executable.close)
 
     def __enter__(self) -> "Model":
         return self
@@ -105,18 +113,38 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _widen(self, outside: OutsideDerivedRange) -> None:
-        """Inner ranges come from the corners of the inputs' ranges, which miss a size that is not monotonic in them."""
-        shapes = (outside.profile, outside.shapes)
-        ranks = {name: len(r.min) for step in self.program.engines for name, r in step.profiles[0].items()}
-        if shapes in self._seen or any(len(shape) != ranks[name] for name, shape in outside.shapes.items()):
-            raise outside
-        warnings.warn(f"{outside} Building again with a wider one.", RebuildWarning, stacklevel=3)
-        program = self._recipe.build(seen=[*self._seen, shapes])
-        executable = self.device.load(program, self._recipe.registry, self._recipe.kernel_store())
-        self.executable.close()
-        self.program, self.executable = program, executable
-        self._seen.append(shapes)
+    def _answer(self, arrays: Mapping[str, Any], stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
+        executable = self.executable
+        # A call on the caller's stream cannot be repeated, so once one has overflowed, they all take the safe build.
+        if stream is not None and (self._in_fp32 or executable.overflowed):
+            executable.settle()
+            executable = self._wider("An earlier call left the range of fp16.")
+        elif self._in_fp32:
+            self._in_fp32.settle()
+        while True:
+            try:
+                return executable.run(arrays, self._chosen[1], stream=stream, out=out)
+            except Overflow as overflow:
+                if overflow.earlier:
+                    raise
+                executable = self._wider(str(overflow))
+            except UnexpectedShape as unexpected:
+                executable = self._hosted(str(unexpected))
+
+    def _wider(self, cause: str) -> Executable:
+        if not self._in_fp32:
+            remedy = "Such calls are answered by a build in fp32. `trtx build --data` widens only the ops that need it."
+            warnings.warn(f"{cause} {remedy}", OverflowWarning, stacklevel=4)
+            wider = replace(self._recipe, settings=replace(self.settings, precision="fp32"))
+            self._in_fp32 = self.device.load(wider.obtain(), wider.registry, wider.kernel_store())
+        return self._in_fp32
+
+    def _hosted(self, cause: str) -> Executable:
+        if not self._on_host:
+            warnings.warn(f"{cause} Such calls run on the host, which is slow.", FallbackWarning, stacklevel=4)
+            program = on_host(self.graph, "a shape was not the expected one")
+            self._on_host = self.device.load(program, self._recipe.registry, self._recipe.kernel_store())
+        return self._on_host
 
 
 _models: weakref.WeakSet[Model] = weakref.WeakSet()

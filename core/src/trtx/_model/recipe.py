@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from trtx._compile.planner import Seen, plan
 from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
+from trtx._model.planning import plan
 from trtx._plugins.registry import Registry
 from trtx._program.builder import Progress, build
 from trtx._program.device import Device
@@ -33,14 +33,14 @@ class Recipe:
     def environment(self) -> dict[str, str]:
         return environment(self.graph, self.registry, self.device)
 
-    def plan(self, seen: Seen = ()) -> Program:
+    def plan(self) -> Program:
         with self.device.activate():
-            return plan(self.graph, self.settings, self.registry, simulated=self.device.simulated, seen=seen)
+            return plan(self.graph, self.settings, self.registry)
 
-    def build(self, progress: Progress | None = None, seen: Seen = (), check: Check | None = None) -> Program:
+    def build(self, progress: Progress | None = None, check: Check | None = None) -> Program:
         if progress:
             progress(f"Converting {len(self.graph.ops)} ops")
-        planned = self.plan(seen)
+        planned = self.plan()
         if check:
             check(planned)
         with self.device.activate():

@@ -1,10 +1,10 @@
-"""Puts constants into a network, and refuses to narrow those that would not survive it."""
+"""Puts constants into a network, and notes those that do not survive being narrowed."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trtx._ir.types import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from trtx._ir.types import BFLOAT16, FLOAT16, FLOAT32, Array, DType, largest
 from trtx._net.tensorrt import to_trt, trt
 
 if TYPE_CHECKING:
@@ -14,21 +14,19 @@ _HALF = np.finfo(np.float16)
 _SMALL = 64  # constants of up to this many elements are shared by value
 
 
-class DoesNotFit(BaseException):  # no Exception, so that it passes through a converter's own handlers
-    """Ends a conversion in fp16, which is then made again in fp32."""
-
-    def __init__(self, *, overflows: bool) -> None:
-        self.overflows = overflows
-
-
 def narrowed(net: "Net", value: Array, dtype: DType) -> Array:
-    """A contiguous copy in `dtype`, which lives as long as the network."""
-    if dtype == FLOAT16 == net.dtype and value.dtype != FLOAT16:
-        largest = float(np.max(np.abs(value), where=np.isfinite(value), initial=0))
-        if largest > float(_HALF.max) or 0 < largest < float(_HALF.smallest_normal):
-            raise DoesNotFit(overflows=largest > 1)
+    """The value in `dtype` and contiguous, kept for as long as the network lives."""
+    if dtype == FLOAT16 == net.dtype and value.dtype != FLOAT16 and net.network.is_trial:
+        peak = largest(value)
+        if peak > float(_HALF.max) or 0 < peak < float(_HALF.smallest_normal):
+            net.network.misfits.append(peak)
     with np.errstate(over="ignore"):
-        array = np.array(value, dtype=dtype, order="C")
+        if value.size <= _SMALL:
+            array = np.array(value, dtype, order="C")
+        elif net.network.is_trial:
+            array = np.zeros(value.shape, dtype)  # nothing reads it, so it takes no memory
+        else:
+            array = np.require(value, dtype, ["C", "A"])
     net.network.arrays.append(array)
     return array
 

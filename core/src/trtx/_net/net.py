@@ -82,7 +82,7 @@ class Net:
         return made
 
     def constant(self, value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tensor:
-        """Floats take `net.dtype` by default. If they do not fit it, the whole op is converted again in fp32."""
+        """Floats take `net.dtype` by default. An op with a constant that fp16 cannot hold is given fp32."""
         array = np.asarray(value)
         wanted = np.dtype(dtype) if dtype is not None else self.dtype if is_float(array.dtype) else array.dtype
         keep = is_float(wanted) and array.dtype.kind == "f"

@@ -9,9 +9,15 @@ from trtx._net.tf32 import making_builder
 
 
 class Network:
-    """`raw` is the strongly typed `INetworkDefinition`. It is valid for as long as this object lives."""
+    """`raw` is the strongly typed `INetworkDefinition`. It is valid for as long as this object lives.
 
-    def __init__(self) -> None:
+    A trial is only looked at, and never built or run.
+    """
+
+    def __init__(self, *, is_trial: bool = False) -> None:
+        self.is_trial = is_trial
+        self.misfits: list[float] = []
+        """In a trial, the largest magnitude of each constant that fp16 cannot hold."""
         with logged_errors() as errors, making_builder():
             try:
                 self.builder: Any = trt.Builder(logger())

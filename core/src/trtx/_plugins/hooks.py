@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
     from trtx._cases.case import Case
     from trtx._cases.result import Result, Run
-    from trtx._compile.editor import Rewrite
     from trtx._ir.converter import Converter
     from trtx._ir.graph import Graph
     from trtx._ir.kernel import Kernel
+    from trtx._passes.rewrites import Rewrite
     from trtx._plugins.registry import Registry
     from trtx._program.device import DeviceKind
 

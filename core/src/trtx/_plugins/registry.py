@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
-from trtx._errors import TrtxError, did_you_mean
+from trtx._errors import TrtxError
+from trtx._ir.catalog import Catalog
 from trtx._ir.converter import Converter
-from trtx._ir.graph import Op
 from trtx._ir.kernel import Kernel
+from trtx._passes.rewrites import Rewrite
 from trtx._plugins.discovery import Package, Plugins
+from trtx._program.device import DeviceKind
 
 
-class Registry:
+class Registry(Catalog):
     """The converters, kernels, rewrites and devices of the installed plugins and of `extra`, by package name."""
 
     def __init__(self, extra: Mapping[str, object] | None = None) -> None:
-        from trtx._compile.editor import Rewrite
-        from trtx._program.device import DeviceKind  # these two import this module
-
         self.manager = Plugins(extra)
         self.packages: dict[str, Package] = self.manager.packages
         claims = defaultdict(list)
@@ -55,17 +54,6 @@ class Registry:
     def offers(self, hook: str, kind: type = object) -> list[tuple[str, Any]]:
         """Each item that a hook without arguments returns, with its package. A package that fails is marked broken."""
         return self.manager.offers(hook, kind)
-
-    def require(self, ops: Iterable[Op]) -> None:
-        """Name at once every op type that no package offers."""
-        missing = Counter(op.type for op in ops if op.type not in self.converters)
-        if missing:
-            listed = ", ".join(f"{op!r}" + (f" ({count} times)" if count > 1 else "") for op, count in missing.items())
-            hint = did_you_mean(next(iter(missing)), self.converters) if len(missing) == 1 else ""
-            raise TrtxError(
-                f"No installed package offers the op {listed}.{hint} "
-                f"Install a package that does, or start one with `trtx new NAME`.{self.failures}"
-            )
 
     def _winner(self, op: str, rivals: list[tuple[str, Converter]]) -> tuple[str, Converter]:
         def loses(package: str, offer: Converter) -> bool:

@@ -1,17 +1,19 @@
-"""What a device plugin implements, and how one is chosen."""
+"""What a device plugin implements."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from trtx._errors import TrtxError
-from trtx._plugins.registry import Registry, installed
+from trtx._ir.catalog import Catalog
 from trtx._program.program import Program
 
 
 class Executable(Protocol):
     """A program that is ready to run. Calls may come from any thread, but one at a time."""
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether a call that did not wait for the device is known to have left the range of fp16."""
 
     def run(self, inputs: Mapping[str, Any], profile: int, *, stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
         """Inputs are checked already: contiguous NumPy arrays, or what `Device.adopt` gave, of the right types.
@@ -19,6 +21,9 @@ class Executable(Protocol):
         The arrays of `out` that are NumPy's can be written to. The inputs outlast a failed check, even if `out`
         overlaps them. A call that does not wait for the device leaves its fault to a later `run`, or to `close`.
         """
+
+    def settle(self) -> None:
+        """Wait for the calls that did not, and raise for those whose fault nobody has been told."""
 
     def flush(self) -> None:
         """Put what has been compiled so far into the `KernelStore`."""
@@ -67,7 +72,7 @@ class Device(Protocol):
     def adopt(self, array: Any, stream: Any) -> Any:
         """A view with `shape` and `dtype` of an array that is on this device already, or None for any other."""
 
-    def load(self, program: Program, registry: Registry, store: KernelStore) -> Executable: ...
+    def load(self, program: Program, registry: Catalog, store: KernelStore) -> Executable: ...
 
 
 @runtime_checkable
@@ -95,30 +100,3 @@ class DeviceKind:
     simulated: bool = False
     count: Callable[[], int] = lambda: 1
     diagnose: Callable[[], Sequence[Finding]] = tuple
-
-
-def open_device(device: str | None = None, registry: Registry | None = None) -> Device:
-    """Open `KIND` or `KIND:INDEX`; by default TRTX_DEVICE, else cuda. `auto` prefers a real device that works."""
-    registry = registry or installed()
-    kinds = registry.devices
-    if not isinstance(device, str | None):
-        raise TrtxError(f'A device is text, such as "cuda:1", not {device!r}.')
-    text = device or os.environ.get("TRTX_DEVICE") or "cuda"
-    name, _, index = text.strip().lower().partition(":")
-    if index and not index.isdecimal():
-        raise TrtxError(f"Cannot read the device {text!r}. Write it as KIND or KIND:INDEX.")
-    if name == "auto":
-        reasons = []
-        for kind in sorted(kinds.values(), key=lambda kind: kind.simulated):
-            try:
-                return kind.open(int(index or 0))
-            except TrtxError as error:
-                reasons.append(str(error))
-        raise TrtxError(" ".join(["No device can be used.", *reasons, "Run `trtx doctor` to see what is lacking."]))
-    if name not in kinds:
-        known = ", ".join(["auto", *kinds])
-        raise TrtxError(
-            f"No installed package offers the device {name!r}. Choose from: {known}; see `trtx doctor`."
-            + registry.failures
-        )
-    return kinds[name].open(int(index or 0))

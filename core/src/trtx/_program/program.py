@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from trtx._net.network import Network
 
 
-class OutsideDerivedRange(TrtxError):  # caught by the model, which rebuilds the engine wider
-    def __init__(self, profile: int, shapes: Mapping[str, Shape]) -> None:
-        listed = ", ".join(f"{name} is {show_shape(shape)}" for name, shape in shapes.items())
-        super().__init__(f"An inner tensor left the range derived for it: {listed}.")
-        self.profile, self.shapes = profile, shapes
+class UnexpectedShape(TrtxError):
+    """An inner tensor, whose sizes could not be proven, has left the range that was built for."""
+
+
+def _check_shapes(ranges: Profile, shapes: Mapping[str, Shape]) -> None:
+    for name, range_ in ranges.items():
+        if not range_.holds(shapes[name]):
+            raise UnexpectedShape(f"The inner tensor {name!r} has the shape {show_shape(shapes[name])}, not {range_}.")
 
 
 class Overflow(TrtxError):
@@ -74,8 +77,7 @@ class EngineStep:
 
     def check(self, profile: int, shapes: Mapping[str, Shape]) -> None:
         """To be called with the inputs' shapes before the engine runs. Let its error pass."""
-        if not all(self.profiles[profile][name].holds(shapes[name]) for name in self.inputs):
-            raise OutsideDerivedRange(profile, {name: shapes[name] for name in self.inputs})
+        _check_shapes(self.profiles[profile], shapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +88,17 @@ class OpStep:
     outputs: tuple[str, ...]
     ops: tuple[str, ...]
     """The loaded ops that it computes, as `str(op)`."""
+    guards: tuple[Profile, ...] = field(default=(), kw_only=True)
+    """For each profile, the ranges that later steps take for granted of its outputs."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.op.reads))
+
+    def check(self, profile: int, shapes: Mapping[str, Shape]) -> None:
+        """To be called with the outputs' shapes, or their bounds, before they are read. Let its error pass."""
+        if self.guards:
+            _check_shapes(self.guards[profile], shapes)
 
 
 @dataclass(frozen=True, eq=False)

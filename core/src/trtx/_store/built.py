@@ -64,6 +64,9 @@ def _decode(path: Path, content: Any, blobs: BlobReader, *, plans: bool) -> Buil
         if program and (
             (program.inputs, program.outputs) != (tuple(graph.inputs), graph.outputs)
             or any(len(step.profiles) != len(settings.profiles) for step in program.engines)
+            or any(
+                len(step.guards) not in (0, len(settings.profiles)) for step in (*program.kernels, *program.fallbacks)
+            )
         ):
             raise ValueError("its program is not that of its graph")
         return BuiltFile(graph, settings, {what: str(value) for what, value in content["environment"].items()}, program)

@@ -64,6 +64,8 @@ def _plain(value: Any) -> Any:
 
 def _encode_op(op: Op) -> dict[str, Any]:
     with blaming(op):
+        if op.regions:
+            raise TrtxError("an op that holds a region cannot be saved or cached")
         attrs = _plain(op.attrs)
     return {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "attrs": attrs}
 
@@ -114,7 +116,16 @@ def _encode_step(step: Step, blobs: Blobs) -> dict[str, Any]:
     if isinstance(step, EngineStep):
         engine = {"inputs": step.inputs, "profiles": step.profiles, "layers": step.layers}
         return {**common, **engine, "requirements": step.requirements, "plan": blobs.add(step.plan)}
-    return {**common, "op": _encode_op(step.op), "reason": step.reason if isinstance(step, HostStep) else None}
+    return {
+        **common,
+        "op": _encode_op(step.op),
+        "guards": step.guards,
+        "reason": step.reason if isinstance(step, HostStep) else None,
+    }
+
+
+def _decode_ranges(data: Any) -> tuple[dict[str, Range], ...]:
+    return tuple({name: Range(*map(_shape, range_)) for name, range_ in profile.items()} for profile in data)
 
 
 def _decode_status(data: Any) -> Status:
@@ -126,15 +137,15 @@ def _decode_step(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
     outputs, ops = _names(data["outputs"]), _names(data["ops"])
     status = _decode_status(data["status"]) if data["status"] else None
     if "plan" in data:
-        profiles = tuple({name: Range(*map(_shape, r)) for name, r in p.items()} for p in data["profiles"])
+        profiles = _decode_ranges(data["profiles"])
         layers = {name: _names(labels) for name, labels in data["layers"].items()}
         plan = blobs.take(data["plan"]) if plans else b""
         inputs, requirements = _names(data["inputs"]), _names(data["requirements"])
         return EngineStep(inputs, outputs, profiles, ops, layers, requirements, plan, status=status)
-    op = _decode_op(data["op"])
+    op, guards = _decode_op(data["op"]), _decode_ranges(data["guards"])
     if data["reason"] is None:
-        return KernelStep(op, outputs, ops, status)
-    return HostStep(op, outputs, ops, str(data["reason"]))
+        return KernelStep(op, outputs, ops, status, guards=guards)
+    return HostStep(op, outputs, ops, str(data["reason"]), guards=guards)
 
 
 def encode_program(program: Program, blobs: Blobs) -> dict[str, Any]:
@@ -174,6 +185,8 @@ def _check_flow(program: Program) -> None:
                 raise ValueError("an engine's ranges are not those of its inputs")
             if any(len(set(map(len, range_))) > 1 for profile in step.profiles for range_ in profile.values()):
                 raise ValueError("a range has several ranks")
+        elif any(name not in step.outputs for guard in step.guards for name in guard):
+            raise ValueError(f"{step.op} has a guard on a tensor that is not its own")
         elif not set(step.op.writes).issuperset(step.outputs):
             raise ValueError(f"{step.op} does not write the outputs of its step")
         defined.update(step.outputs)

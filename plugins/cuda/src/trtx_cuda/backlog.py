@@ -21,8 +21,8 @@ _HELD_BYTES = 1 << 30
 class Verdict:
     """Whether one such call passed its checks. Its model and its results may both ask, from any thread."""
 
-    def __init__(self, event: Event, report: tuple[Report, Array] | None) -> None:
-        self.event, self._report = event, report
+    def __init__(self, event: Event, report: tuple[Report, Array] | None, overflowed: threading.Event) -> None:
+        self.event, self._report, self._overflowed = event, report, overflowed
         self.fault: TrtxError | None = None
         self.told = False
         self._known = False
@@ -44,6 +44,8 @@ class Verdict:
                     report.check(report.words(raw))
                 except TrtxError as fault:
                     self.fault = fault.with_traceback(None)
+                    if isinstance(fault, Overflow):
+                        self._overflowed.set()
             self._report, self._known = None, True
 
 
@@ -61,7 +63,7 @@ def raise_earlier(verdicts: Iterable[Verdict]) -> None:
     causes = "; ".join(dict.fromkeys(str(fault).removesuffix(".") for fault in faults))
     message = f"{calls}, which did not wait for the GPU, failed and gave wrong outputs: {causes}."
     if any(isinstance(fault, Overflow) for fault in faults):
-        overflow = Overflow(message)
+        overflow = Overflow(f"{message} Repeat what failed: calls with a stream are answered in fp32 from now on.")
         overflow.earlier = True
         raise overflow
     raise TrtxError(message)
@@ -73,6 +75,7 @@ class Backlog:
     def __init__(self, gpu: Gpu, stream: Stream, report_bytes: int) -> None:
         self._gpu, self._stream, self._report_bytes = gpu, stream, report_bytes
         self.calls: deque[tuple[Verdict, Array | None, Sequence[object], int]] = deque()
+        self.overflowed = threading.Event()
         self._held_bytes = 0
         self._blocks: list[Block] = []
         self._free: list[Array] = []
@@ -84,7 +87,7 @@ class Backlog:
             raw = self._room()
             report = unread[0], raw
             pycuda.memcpy_dtoh_async(raw[: unread[0].nbytes], unread[1], self._stream.raw)
-        verdict = Verdict(Event().record(self._stream.handle), report)
+        verdict = Verdict(Event().record(self._stream.handle), report, self.overflowed)
         self.calls.append((verdict, raw, held, held_bytes))
         self._held_bytes += held_bytes
         return verdict

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from trtx import Array, TrtxError
-from trtx.ext import KernelStore, Program, Registry
+from trtx.ext import Catalog, KernelStore, Program
 from trtx_cuda import forking, timing
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.call import Call
@@ -32,14 +32,14 @@ class CudaDevice:
     def adopt(self, array: Any, stream: Any) -> DeviceArray | None:
         return adopt(self._gpu, array, stream)
 
-    def load(self, program: Program, registry: Registry, store: KernelStore) -> "CudaExecutable":
+    def load(self, program: Program, registry: Catalog, store: KernelStore) -> "CudaExecutable":
         return CudaExecutable(self._gpu, program, registry, store)
 
 
 class CudaExecutable:
     """A loaded program, and the one lane on which its calls take turns."""
 
-    def __init__(self, gpu: Gpu, program: Program, registry: Registry, store: KernelStore) -> None:
+    def __init__(self, gpu: Gpu, program: Program, registry: Catalog, store: KernelStore) -> None:
         self._gpu = gpu
         self._last: tuple[Mapping[str, Array], int] | None = None
         self._lock = threading.Lock()  # another model's thread may come to make this one forget its shapes
@@ -58,6 +58,10 @@ class CudaExecutable:
                 self._finalizer()
                 raise
 
+    @property
+    def overflowed(self) -> bool:
+        return self._lane.backlog.overflowed.is_set()
+
     def run(self, inputs: Mapping[str, Any], profile: int, *, stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
         with self._gpu:
             call = Call(self._loaded, inputs, profile, stream, out)
@@ -69,6 +73,12 @@ class CudaExecutable:
                 if not call.gpu_outputs and not call.gpu_inputs:
                     self._last = inputs, profile
                 return results
+
+    def settle(self) -> None:
+        if self._lane.backlog.calls:
+            with self._gpu, self._lock:
+                self._lane.stream.raw.synchronize()
+                self._lane.backlog.settle()
 
     def _forget_shapes(self) -> bool:
         if not self._lock.acquire(blocking=False):

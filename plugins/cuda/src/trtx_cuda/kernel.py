@@ -10,7 +10,7 @@ import numpy as np
 import pycuda.driver as pycuda
 
 from trtx import Array, TensorType, TrtxError, UpTo
-from trtx.ext import Buffer, KernelCall, KernelStep, KernelStore, Launch, Program, Registry, Scratch, accepted, blaming
+from trtx.ext import Buffer, Catalog, KernelCall, KernelStep, KernelStore, Launch, Program, Scratch, accepted, blaming
 from trtx_cuda.driver import Gpu
 from trtx_cuda.engine import Shapes
 from trtx_cuda.memory import Block, aligned, upload_constant
@@ -24,7 +24,7 @@ _COUNT = object()
 class KernelRunner:
     """An op's compiled functions and tables, which are loaded once."""
 
-    def __init__(self, step: KernelStep, program: Program, registry: Registry, store: KernelStore, gpu: Gpu) -> None:
+    def __init__(self, step: KernelStep, program: Program, registry: Catalog, store: KernelStore, gpu: Gpu) -> None:
         self.step = step
         self._program, self._store, self._gpu = program, store, gpu
         self._converter, self._kernel = registry.converters[step.op.type], registry.kernels[step.op.type]
@@ -60,7 +60,9 @@ class KernelRunner:
                 if scratch not in offsets:
                     offsets[scratch], size = size, size + aligned(scratch.nbytes)
             prepared = [self._prepare(launch, offsets) for launch in launches]
-        return BoundKernel(self, {name: one.shape for name, one in outputs.items()}, size, counted, prepared)
+        results = {name: one.shape for name, one in outputs.items()}
+        self.step.check(profile, results)
+        return BoundKernel(self, results, size, counted, prepared)
 
     def _prepare(self, launch: Launch, offsets: Mapping[Scratch, object]) -> "_Prepared":
         function, args = self._functions[launch.function], list[Any]()

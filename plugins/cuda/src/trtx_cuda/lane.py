@@ -35,13 +35,13 @@ class Lane:
         self.stages = Stages(loaded, self.stream)
         self.transfers = Transfers(loaded.gpu, self.stream)
         self._pool = DevicePool(loaded.gpu, self.stream)
-        self._backlog = Backlog(loaded.gpu, self.stream, loaded.status_words * ALIGNMENT)
+        self.backlog = Backlog(loaded.gpu, self.stream, loaded.status_words * ALIGNMENT)
         self._event = Event()
 
     def run(self, call: Call, trace: list[Placement | HostStep] | None = None) -> dict[str, Any]:
         """The outputs. What was run for them is added to `trace`."""
-        if self._backlog.calls:
-            self._backlog.settle()
+        if self.backlog.calls:
+            self.backlog.settle()
         try:
             if call.stream or call.gpu_inputs or call.targets:
                 self._join(call)
@@ -82,6 +82,7 @@ class Lane:
         results = evaluate(self.loaded.registry.converters[step.op.type], step.op, call.arrays.__getitem__)
         for name, value in results.items():
             call.arrays[name], call.shapes[name] = value, value.shape
+        step.check(call.profile, call.shapes)
 
     def _run_stage(self, start: int, call: Call) -> Placement:
         stage, placements = self.stages.at(start, call)
@@ -178,7 +179,7 @@ class Lane:
         verdicts = []
         if call.stream and not call.waits:
             given = call.gpu_arrays
-            verdicts = [*call.verdicts, self._backlog.add(call.unread, given, sum(one.nbytes for one in given))]
+            verdicts = [*call.verdicts, self.backlog.add(call.unread, given, sum(one.nbytes for one in given))]
             verdicts[-1].event.delay(call.stream.handle)
         elif not call.is_idle:
             self._wait(call)
@@ -203,8 +204,8 @@ class Lane:
     def _wait(self, call: Call) -> None:
         self.stream.raw.synchronize()
         call.is_idle = True
-        if self._backlog.calls:
-            self._backlog.settle()
+        if self.backlog.calls:
+            self.backlog.settle()
         if call.verdicts:
             raise_earlier(call.verdicts)
         if call.arriving:
@@ -220,7 +221,7 @@ class Lane:
         with suppress(pycuda.Error):
             self.stream.raw.synchronize()
         try:
-            self._backlog.close()
+            self.backlog.close()
         finally:
             for holder in (self.stages, self.transfers, self._pool, self.stream):
                 holder.close()

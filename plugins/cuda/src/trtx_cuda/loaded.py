@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import NamedTuple
 
-from trtx.ext import EngineStep, HostStep, KernelStep, KernelStore, Program, Registry
+from trtx.ext import Catalog, EngineStep, HostStep, KernelStep, KernelStore, Program
 from trtx_cuda.driver import Gpu
 from trtx_cuda.engine import Engine, Shapes
 from trtx_cuda.kernel import KernelRunner
@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 class Loaded:
     """Every method needs the GPU to be current."""
 
-    def __init__(self, gpu: Gpu, program: Program, registry: Registry) -> None:
+    def __init__(self, gpu: Gpu, program: Program, registry: Catalog) -> None:
         self.gpu, self.program, self.registry = gpu, program, registry
         self.engines: dict[int, Engine] = {}
         self.kernels: dict[int, KernelRunner] = {}

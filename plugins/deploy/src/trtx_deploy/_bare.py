@@ -47,7 +47,7 @@ class BarePlan:
             progress(f"Converting {len(job.graph.ops)} ops")
         with self.device.activate():
             with job.doubting_shapes():
-                planned = plan(job.graph, self.settings, job.registry, simulated=self.device.simulated, checked=False)
+                planned = plan(job.graph, self.settings, job.registry, checked=False)
             _require_one_engine(planned)
             self.program = build(planned, self.settings, progress)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import EngineStep, HostStep, Program, Range, Registry, Survey, columns, plan, say
+from trtx.ext import EngineStep, HostStep, Program, Range, Registry, columns, graph_after, plan, say
 from trtx_deploy._job import Job
 from trtx_deploy._words import counted, partition_words, size_words
 
@@ -109,11 +109,12 @@ def _type_row(type_: TensorType | None) -> Report:
 
 
 def _output_types(job: Job) -> dict[str, TensorType]:
-    survey = Survey(job.graph, job.settings, job.registry)
-    for op in job.graph.with_outputs(job.graph.outputs).ops:
-        if op.type in job.registry.converters:  # a built file can be shown without its packages
-            survey.add(op)
-    return {name: survey.type(name) for name in job.graph.outputs if survey.knows(name)}
+    if any(
+        op.type not in job.registry.converters for op in job.graph.ops
+    ):  # a built file needs no packages to be shown
+        job = job.with_graph(_before(job.graph, {op for op in job.graph.ops if op.type not in job.registry.converters}))
+    values = graph_after("infer", job.graph, job.settings, job.registry).values
+    return {name: values[name].type for name in job.graph.outputs if name in values}
 
 
 def _problems(op: Op, registry: Registry) -> Iterator[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtx import Array, FallbackWarning, Graph, Op, TensorType, TrtxError
-from trtx.ext import BFLOAT16, DEFAULT_RTOL, Range, Survey, choose_profile, evaluate, is_float
+from trtx.ext import BFLOAT16, DEFAULT_RTOL, Range, choose_profile, evaluate, graph_after, is_float
 from trtx_deploy._error import relative_error
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
@@ -53,14 +53,14 @@ class Windows:
         self.constants = set(self.graph.weights)
         self.unbuilt: list[str] = []
         """Why some parts could not be judged."""
-        self._survey = Survey(self.graph, self._settings, job.registry)
+        self._inferred = graph_after("infer", self.graph, self._settings, job.registry).values
         for op in self.graph.ops:
             self.values.update(evaluate(job.registry.converters[op.type], op, self.values.__getitem__))
-            self._survey.add(op)
             if self.constants.issuperset(op.reads):
                 self.constants.update(op.writes)
         # As inputs, sizes would send their readers to the host, and constants would escape being folded.
-        self._recomputed = (self._survey.from_sizes | self.constants) - self.graph.weights.keys()
+        from_sizes = {name for name, value in self._inferred.items() if value.elements is not None}
+        self._recomputed = (from_sizes | self.constants) - self.graph.weights.keys()
         self._writer = {name: op for op in self.graph.ops for name in op.writes}
         self._judged: dict[object, Judged] = {}
 
@@ -179,9 +179,9 @@ class Windows:
     def _range(self, name: str) -> Range:
         """As dynamic as it is in the model, because a converter can be wrong for dynamic shapes alone."""
         shape, profiles = self.values[name].shape, self._settings.profiles
-        if not self._survey.knows(name) or self._survey.type(name).ndim != len(shape):
+        if name not in self._inferred or self._inferred[name].ndim != len(shape):
             return Range(shape, shape, shape)
-        ranges = [self._survey.range(name, index) for index in range(len(profiles))]
+        ranges = [Range(*self._inferred[name].range(index)) for index in range(len(profiles))]
         sizes = list(zip(shape, *(corner for one in ranges for corner in one), strict=True))
         best = ranges[choose_profile(profiles, self.values)].opt
         return Range(tuple(map(min, sizes)), best, tuple(map(max, sizes)))

@@ -1,9 +1,11 @@
 """The op `trtx_lstm`: the recurrence of one LSTM layer on its projected input. It exists only as a kernel."""
 
+import math
+
 import numpy as np
 
 from trtx import Array, Draw, Net, TensorType, Unsupported, converter
-from trtx.ext import Buffer, Kernel, KernelCall, Launch
+from trtx.ext import Buffer, Kernel, KernelCall, Launch, Magnitude, Peak, Smooth
 from trtx_kernels._source import c_type, check_countable, source
 
 MAX_HIDDEN = 128
@@ -53,6 +55,14 @@ def _examples(draw: Draw) -> dict[str, object]:
     }
 
 
+def _peak(
+    gates: Magnitude, weight: float, bias: float, first_h: float | None, first_c: float | None, lengths: float | None
+) -> tuple[float, float, float]:
+    """A cell's memory grows by at most 1 at each step."""
+    steps = gates.type.shape[0]
+    return 1, max(first_h or 0, 1), (first_c or 0) + (steps if steps >= 0 else math.inf)
+
+
 @converter(
     "trtx_lstm",
     reference=_reference,
@@ -60,6 +70,7 @@ def _examples(draw: Draw) -> dict[str, object]:
     examples=_examples,
     numerics="heavy",
     limits=f"Not an op of Paddle: `rnn` is rewritten into it. At most {MAX_HIDDEN} hidden units.",
+    traits=[Smooth(), Peak(_peak)],
 )
 def trtx_lstm(net: Net, *inputs: object) -> None:
     raise Unsupported("it exists only as a kernel")

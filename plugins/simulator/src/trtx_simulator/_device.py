@@ -8,12 +8,12 @@ import numpy as np
 
 from trtx import Array, TrtxError
 from trtx.ext import (
+    Catalog,
     EngineStep,
     HostStep,
     KernelStep,
     KernelStore,
     Program,
-    Registry,
     evaluate,
     is_float,
     raise_faults,
@@ -35,7 +35,7 @@ class Simulator:
     def adopt(self, array: Any, stream: Any) -> None:
         return None
 
-    def load(self, program: Program, registry: Registry, store: KernelStore) -> "Simulation":
+    def load(self, program: Program, registry: Catalog, store: KernelStore) -> "Simulation":
         return Simulation(program, registry)
 
 
@@ -47,7 +47,9 @@ def open_simulator(index: int) -> Simulator:
 
 
 class Simulation:
-    def __init__(self, program: Program, registry: Registry) -> None:
+    overflowed = False
+
+    def __init__(self, program: Program, registry: Catalog) -> None:
         self._program, self._registry = program, registry
         self._evaluators = {step: _evaluator(step) for step in program.engines}
         self._last_reader = {name: step for step in program.steps for name in step.inputs}
@@ -59,7 +61,9 @@ class Simulation:
         values = {**program.constants, **inputs}
         for step in program.steps:
             given = {name: values[name] for name in step.inputs}
-            results = self._engine(step, given, profile) if isinstance(step, EngineStep) else self._op(step, given)
+            results = (
+                self._engine(step, given, profile) if isinstance(step, EngineStep) else self._op(step, given, profile)
+            )
             with np.errstate(over="ignore"):
                 for name in step.outputs:
                     values[name] = results[name].astype(program.dtypes.get(name, results[name].dtype), copy=False)
@@ -72,6 +76,9 @@ class Simulation:
         for name, target in out.items():
             target[...] = outputs[name]
         return {**outputs, **out}
+
+    def settle(self) -> None:
+        """Every call waits."""
 
     def flush(self) -> None:
         """Nothing is compiled at run time."""
@@ -89,7 +96,7 @@ class Simulation:
             raise_faults([(step.status, results[step.status.name].item())])
         return results
 
-    def _op(self, step: KernelStep | HostStep, given: dict[str, Array]) -> dict[str, Array]:
+    def _op(self, step: KernelStep | HostStep, given: dict[str, Array], profile: int) -> dict[str, Array]:
         wide = {
             name: value.astype(np.float32) if is_float(value.dtype) and value.itemsize == 2 else value
             for name, value in given.items()
@@ -97,6 +104,7 @@ class Simulation:
         results = evaluate(self._registry.converters[step.op.type], step.op, wide.__getitem__)
         if missing := [name for name in step.outputs if name not in results]:
             raise TrtxError(f"{step.op} does not compute {missing[0]!r}, which is needed.")
+        step.check(profile, {name: value.shape for name, value in results.items()})
         return results
 
 

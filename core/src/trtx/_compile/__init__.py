@@ -1,1 +1,0 @@
-"""From a graph to a program of engines, kernels and host ops."""

@@ -1,0 +1,47 @@
+"""The op types that can be converted and run."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from trtx._errors import TrtxError, did_you_mean
+from trtx._ir.converter import Converter, accepted
+from trtx._ir.graph import OWN_OPS, Op
+from trtx._ir.kernel import Kernel
+from trtx._ir.reference import blaming
+from trtx._ir.traits import Trait
+
+T = TypeVar("T", bound=Trait)
+
+
+class Catalog:
+    """Converters and kernels by op type. `overridden` are the types whose converter replaces another package's."""
+
+    converters: Mapping[str, Converter]
+    kernels: Mapping[str, Kernel]
+    overridden: frozenset[str]
+
+    @property
+    def failures(self) -> str:
+        """Sentences on why something may be lacking, to end a message that it is not offered."""
+        return ""
+
+    def require(self, ops: Iterable[Op]) -> None:
+        """Name at once every op type that no package offers."""
+        missing = Counter(op.type for op in ops if op.type not in self.converters and op.type not in OWN_OPS)
+        if missing:
+            listed = ", ".join(f"{op!r}" + (f" ({count} times)" if count > 1 else "") for op, count in missing.items())
+            hint = did_you_mean(next(iter(missing)), self.converters) if len(missing) == 1 else ""
+            raise TrtxError(
+                f"No installed package offers the op {listed}.{hint} "
+                f"Install a package that does, or start one with `trtx new NAME`.{self.failures}"
+            )
+
+    def trait(self, op: Op, kind: type[T]) -> T | None:
+        return self.converters[op.type].trait(kind) if op.type in self.converters else None
+
+    def ask(self, op: Op, rule: Callable[..., Any], lookup: Callable[[str], object]) -> Any:
+        """Call a function that takes the op's slots, each passed through `lookup`, and some of its attributes."""
+        schema = self.converters[op.type].schema
+        with blaming(op):
+            return rule(*schema.arguments(op, lookup), **accepted(rule, schema.attributes(op)))

@@ -1,0 +1,331 @@
+"""Sizes that vary with the inputs' shapes: symbols, arithmetic on them, and proven bounds.
+
+An expression of one symbol keeps its value for every value of that symbol. So its bounds are exact, and two
+expressions that always agree are one object. Where there are several symbols, or too many values, bounds follow from
+those of the operands, and may be wider than the truth but never narrower.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trtx._ir.types import Array
+
+MIN, OPT, MAX = CORNERS = range(3)
+POINTS = 7
+"""The shapes of a profile at which ops are tried: its three corners, and four beside them."""
+LARGEST = (1 << 31) - 1
+_TABLE_ENTRIES = 1 << 14
+_TEXT_LENGTH = 28
+
+Bounds: TypeAlias = tuple[Any, Any]
+Number: TypeAlias = "int | np.float32 | Symbolic"
+"""An element of a tensor that is computed from sizes. A boolean is 0 or 1."""
+Dim: TypeAlias = "int | Symbolic"
+
+
+@dataclass(eq=False, repr=False)
+class Symbolic:
+    """A number that is not the same at all shapes. Make one with `Symbols`.
+
+    Attributes:
+        samples: Its value at each point of each profile.
+        bounds: For each profile, its least and its greatest value.
+        bounded: False if it follows from a size of which nothing is proven, so that its bounds are of no use.
+        formula: What its text stands for, where that is only a short name.
+    """
+
+    symbols: Symbols
+    text: str
+    samples: Array
+    bounds: tuple[Bounds, ...]
+    bounded: bool = True
+    root: Symbolic | None = None
+    table: Array | None = None
+    factors: tuple[Dim, ...] = ()
+    offset: tuple[Symbolic, int] | None = None
+    formula: str = ""
+    serial: int = field(default_factory=itertools.count().__next__)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __add__(self, other: Number) -> Any:
+        return add(self, other)
+
+    def __sub__(self, other: Number) -> Any:
+        return subtract(self, other)
+
+    def __rsub__(self, other: Number) -> Any:
+        return subtract(other, self)
+
+    def __mul__(self, other: Number) -> Any:
+        return multiply(self, other)
+
+    def __floordiv__(self, other: Number) -> Any:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Number) -> Any:
+        return floor_divide(other, self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+class Symbols:
+    """The symbols of one graph, and the expressions that have been made of them."""
+
+    def __init__(self, profiles: int) -> None:
+        self.profiles = profiles
+        self.known: dict[object, Number] = {}
+
+    def of_input(self, name: str, ranges: Sequence[tuple[int, int, int]]) -> Dim:
+        """A size of an input, from its minimum, optimum and maximum in each profile."""
+        samples = [
+            size
+            for low, best, high in ranges
+            for size in (low, best, high, *np.clip([low + 1, low + 2, low + 3, high - 1], low, high))
+        ]
+        return self.new(name, samples, [(low, high) for low, _, high in ranges])
+
+    def new(self, name: str, samples: Sequence[int], bounds: Sequence[Bounds] | None) -> Dim:
+        """A symbol that is related to no other. Without bounds, it may be any size."""
+        if bounds is None:
+            return Symbolic(self, name, np.array(samples, np.int64), ((0, LARGEST),) * self.profiles, bounded=False)
+        if len({end for pair in bounds for end in pair}) == 1:
+            return int(bounds[0][0])
+        symbol = Symbolic(self, name, np.array(samples, np.int64), tuple(bounds))
+        if sum(high - low + 1 for low, high in bounds) <= _TABLE_ENTRIES:
+            symbol.root, symbol.table = symbol, np.concatenate([np.arange(low, high + 1) for low, high in bounds])
+            self.known[symbol, symbol.table.dtype, symbol.table.tobytes()] = symbol
+        return symbol
+
+
+def at(number: Number, point: int) -> Any:
+    """Its value at a point. Those of a profile start at its number times `POINTS`."""
+    return number.samples[point].item() if isinstance(number, Symbolic) else number
+
+
+def bounds_of(number: Number) -> Bounds:
+    """Over all profiles."""
+    if not isinstance(number, Symbolic):
+        return number, number
+    return min(low for low, _ in number.bounds), max(high for _, high in number.bounds)
+
+
+def span(size: Dim, profile: int) -> tuple[int, int, int]:
+    """The minimum, optimum and maximum to build for. Those of a size with no bounds must be checked at run time."""
+    if not isinstance(size, Symbolic):
+        return size, size, size
+    seen = size.samples[profile * POINTS : (profile + 1) * POINTS]
+    low, high = size.bounds[profile] if size.bounded else (seen.min(), seen.max())
+    return int(max(low, 0)), int(seen[OPT]), int(min(high, LARGEST))
+
+
+def is_float(number: Number) -> bool:
+    return number.samples.dtype.kind == "f" if isinstance(number, Symbolic) else isinstance(number, np.floating)
+
+
+def add(a: Number, b: Number) -> Any:
+    if isinstance(b, Symbolic) and not isinstance(a, Symbolic):
+        a, b = b, a
+    if not isinstance(a, Symbolic) or not isinstance(b, int):
+        return _apply("({} + {})", np.add, a, b)
+    base, offset = a.offset or (a, 0)
+    if not (offset := offset + b):
+        return base
+    total = _apply(f"({{}} {'+-'[offset < 0]} {abs(offset)})", lambda x: x + offset, base)
+    if isinstance(total, Symbolic) and total.table is None:
+        total.offset = base, offset
+    return total
+
+
+def subtract(a: Number, b: Number) -> Any:
+    if isinstance(b, int):
+        return add(a, -b)
+    return 0 if a is b and not is_float(a) else _apply("({} - {})", np.subtract, a, b)
+
+
+def multiply(a: Number, b: Number) -> Any:
+    return _apply("{} * {}", np.multiply, a, b) if is_float(a) else _product([*_factors(a), *_factors(b)])
+
+
+def floor_divide(a: Number, b: Number) -> Any:
+    if is_float(a):
+        return floor(divide(a, b))
+    (top, *above), (bottom, *below) = _factors(a), _factors(b)
+    for factor in list(below):
+        if factor in above:
+            above.remove(factor)
+            below.remove(factor)
+    common = math.gcd(top, bottom) or 1
+    a, b = _product([top // common, *above]), _product([bottom // common, *below])
+    return a if b == 1 else _apply("({} // {})", lambda x, y: x // np.where(y == 0, 1, y), a, b, ends=_divisors)
+
+
+def divide(a: Number, b: Number) -> Any:
+    """Integers are divided towards zero."""
+    if is_float(a):
+        return _apply("({} / {})", np.divide, a, b, ends=_divisors)
+    if bounds_of(a)[0] >= 0 and bounds_of(b)[0] >= 0:
+        return floor_divide(a, b)
+    return _apply("int({} / {})", _towards_zero, a, b, ends=_divisors)
+
+
+def power(a: Number, b: Number) -> Any:
+    """Exact for one symbol. For more, all that is proven is that it is a number."""
+    if is_float(a):
+        return _apply("{} ** {}", np.power, a, b, ends=lambda *_: [[np.nan], [np.nan]])
+    return _apply("{} ** {}", lambda x, y: x ** np.clip(y, 0, 63), a, b, ends=lambda *_: [[-2, 2], [63]])
+
+
+def minimum(a: Number, b: Number) -> Any:
+    if a is b or bounds_of(a)[1] <= bounds_of(b)[0]:
+        return a
+    return b if bounds_of(b)[1] <= bounds_of(a)[0] else _apply("min({}, {})", np.minimum, a, b)
+
+
+def maximum(a: Number, b: Number) -> Any:
+    if a is b or bounds_of(a)[0] >= bounds_of(b)[1]:
+        return a
+    return b if bounds_of(b)[0] >= bounds_of(a)[1] else _apply("max({}, {})", np.maximum, a, b)
+
+
+def less(a: Number, b: Number) -> Any:
+    return 0 if a is b else _apply("({} < {})", lambda x, y: np.less(x, y).astype(np.int64), a, b)
+
+
+def equal(a: Number, b: Number) -> Any:
+    return 1 - maximum(less(a, b), less(b, a))
+
+
+def where(condition: Number, a: Number, b: Number) -> Any:
+    if a is b or not isinstance(condition, Symbolic):
+        return a if condition else b
+    return _apply("({1} if {0} else {2})", np.where, condition, a, b)
+
+
+def to_float(a: Number) -> Any:
+    return a if is_float(a) else _apply("float({})", lambda x: x.astype(np.float32), a)
+
+
+def to_integer(a: Number) -> Any:
+    limit = 2.0**62
+    return _apply("int({})", lambda x: np.nan_to_num(x).clip(-limit, limit).astype(np.int64), a) if is_float(a) else a
+
+
+def rising(function: Callable[[Array], Array]) -> Callable[[Number], Any]:
+    """A NumPy function that never falls, for numbers that may be symbolic."""
+    return lambda a: _apply(f"{function.__name__}({{}})", function, a)
+
+
+floor = rising(np.floor)
+
+
+def _towards_zero(x: Array, y: Array) -> Any:
+    return abs(x) // np.maximum(abs(y), 1) * np.where((x < 0) == (y < 0), 1, -1)
+
+
+def _factors(number: Any) -> list[Any]:
+    """A constant, and then the symbolic factors."""
+    return list(number.factors or (1, number)) if isinstance(number, Symbolic) else [number]
+
+
+def _product(factors: Sequence[Dim]) -> Any:
+    constant = math.prod(factor for factor in factors if not isinstance(factor, Symbolic))
+    varying = sorted((factor for factor in factors if isinstance(factor, Symbolic)), key=lambda factor: factor.serial)
+    if not constant or not varying:
+        return constant
+    terms: list[Dim] = [*varying, constant] if constant != 1 else [*varying]
+    product = reduce(lambda a, b: _apply("{} * {}", np.multiply, a, b), terms)
+    if isinstance(product, Symbolic) and product.serial > varying[-1].serial:
+        product.factors = product.factors or (constant, *varying)
+    return product
+
+
+def _divisors(numerator: Bounds, divisor: Bounds) -> Sequence[Sequence[Any]]:
+    """A quotient is largest where the divisor is nearest to zero."""
+    low, high = divisor
+    nearest = np.float32(1e-45) if isinstance(low, np.floating) else 1
+    return numerator, [end for end in (low, high, -nearest, nearest) if low <= end <= high and end] or [nearest]
+
+
+def _apply(
+    form: str,
+    function: Callable[..., Any],
+    *operands: Number,
+    ends: Callable[..., Sequence[Sequence[Any]]] = lambda *bounds: bounds,
+) -> Any:
+    """`function` works on arrays, and has its extremes where each operand is at one of its `ends`."""
+    varying = [operand for operand in operands if isinstance(operand, Symbolic)]
+    with np.errstate(all="ignore"):
+        if not varying:
+            return _plain(function(*(np.array([operand]) for operand in operands))[0])
+        symbols, key = varying[0].symbols, (form, *operands)
+        if key not in symbols.known:
+            symbols.known[key] = _derived(form, function, operands, varying, ends)
+    return symbols.known[key]
+
+
+def _derived(
+    form: str,
+    function: Callable[..., Any],
+    operands: Sequence[Number],
+    varying: Sequence[Symbolic],
+    ends: Callable[..., Sequence[Sequence[Any]]],
+) -> Number:
+    def over(field: str) -> Array:
+        arrays = (getattr(one, field) if isinstance(one, Symbolic) else np.array([one]) for one in operands)
+        return np.asarray(function(*arrays))
+
+    symbols, root, table = varying[0].symbols, varying[0].root, None
+    if root and all(operand.root is root for operand in varying):
+        table = over("table")
+        if (same := symbols.known.get((root, table.dtype, table.tobytes()))) is not None:
+            return same
+        parts = np.split(table, np.cumsum([high - low + 1 for low, high in root.bounds])[:-1])
+        bounds = [_extremes(part) for part in parts]
+    else:
+        root = None
+        bounds = [
+            _extremes(function(*_grid(ends(*(_in_profile(one, profile) for one in operands)), operands)))
+            for profile in range(symbols.profiles)
+        ]
+    if len({end for pair in bounds for end in pair}) == 1:
+        constant: Number = bounds[0][0]
+        return constant
+    bounded = all(operand.bounded for operand in varying)
+    derived = Symbolic(symbols, form.format(*operands), over("samples"), tuple(bounds), bounded, root, table)
+    if len(derived.text) > _TEXT_LENGTH:
+        derived.text, derived.formula = f"size{len(symbols.known)}", derived.text
+    if table is not None:
+        symbols.known[root, table.dtype, table.tobytes()] = derived
+    return derived
+
+
+def _in_profile(number: Number, profile: int) -> Bounds:
+    return number.bounds[profile] if isinstance(number, Symbolic) else (number, number)
+
+
+def _grid(ends: Sequence[Sequence[Any]], operands: Sequence[Number]) -> list[Array]:
+    """Every combination. Integers are Python's, which cannot overflow."""
+    columns = zip(*itertools.product(*ends), strict=True)
+    return [np.array(one, np.float32 if is_float(of) else object) for one, of in zip(columns, operands, strict=True)]
+
+
+def _extremes(values: Array) -> Bounds:
+    if values.dtype.kind != "f":
+        return max(int(values.min()), -(1 << 63)), min(int(values.max()), (1 << 63) - 1)
+    if np.isnan(values).any():
+        return np.float32(-np.inf), np.float32(np.inf)
+    return np.float32(values.min()), np.float32(values.max())
+
+
+def _plain(value: Any) -> Number:
+    return np.float32(value) if isinstance(value, float | np.floating) else int(value)

@@ -1,0 +1,187 @@
+"""What passes may assume of an op. A package declares it beside the converter, as `converter(..., traits=[...])`.
+
+An op with no traits is always safe: passes then assume the worst of it. A trait's function takes the op's slots by
+position and the attributes that it names, as a converter does.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtx._ir.types import Array, TensorType
+
+_ELEMENTS_AT_ONCE = 1 << 20  # so that no copy of large weights is made
+
+
+class Trait:
+    """A fact about an op type. A package may derive its own, for its own rewrites."""
+
+
+@dataclass(frozen=True)
+class Pointwise(Trait):
+    """Each element of the result follows from the same element of the inputs, which are broadcast."""
+
+
+@dataclass(frozen=True)
+class Moves(Trait):
+    """Each element of a result is a copy of one of an input, or zero.
+
+    Attributes:
+        keeps_all: Whether every element of its float inputs is in a result.
+    """
+
+    keeps_all: bool = False
+
+
+@dataclass(frozen=True)
+class Measures(Trait):
+    """It reads only the sizes of its float inputs, and none of their elements."""
+
+
+@dataclass(frozen=True)
+class Smooth(Trait):
+    """Its results are inexact whatever comes in, as those of `exp` are. So the last bit of an input cannot matter."""
+
+
+@dataclass(frozen=True)
+class Jumps(Trait):
+    """The last bit of an input can change the result by much, as in `floor`. No rewrite rounds such an input anew."""
+
+
+@dataclass(frozen=True)
+class Carries(Trait):
+    """A result that depends on an element that is not finite is not finite, as in a sum. So it hides no overflow.
+
+    Attributes:
+        keeps_all: Whether some result depends on each element. Like `when`, it may be a function.
+        resamples: Whether it keeps all at least where it enlarges a tensor, as an interpolation does.
+        when: Whether this op carries at all. A function takes `TensorType`s.
+    """
+
+    keeps_all: bool | Callable[..., bool] = True
+    resamples: bool = False
+    when: bool | Callable[..., bool] = True
+
+
+@dataclass(frozen=True)
+class Rectifies(Trait):
+    """It is pointwise, keeps NaN and infinity, and gives the same for all negative numbers, as `relu` does."""
+
+
+@dataclass(frozen=True)
+class Competes(Trait):
+    """As in a softmax, NaN or infinity makes a whole row NaN, and negative infinity counts as a very low number.
+
+    `axis` takes `TensorType`s, and returns the axis along which the rows lie.
+    """
+
+    axis: Callable[..., int]
+
+
+class Magnitude(float):
+    """What no element of a tensor exceeds, whatever its sign. `type` has the tensor's shape, and a constant's value."""
+
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Peak(Trait):
+    """`rule` takes a `Magnitude` for each input, and returns what no element of a result exceeds.
+
+    It may return a tuple, with a number for each of the converter's `outputs`.
+    """
+
+    rule: Callable[..., float | tuple[float, ...]]
+
+
+NO_LARGER = Peak(lambda x, *others: x)
+"""No result is larger than the first input."""
+
+
+@dataclass(frozen=True)
+class Expects(Trait):
+    """`rule` takes `TensorType`s, and returns how large the first input was in training, as a batch norm knows."""
+
+    rule: Callable[..., float]
+
+
+@dataclass(frozen=True)
+class ScaleAndShift:
+    """`result = source * scale + shift`. The constants are float64, and have the source's rank.
+
+    Attributes:
+        source: The slot of the one input that is no constant.
+    """
+
+    source: str
+    scale: Array
+    shift: Array
+
+
+@dataclass(frozen=True)
+class Affine(Trait):
+    """`read` takes `TensorType`s, and returns the op as a `ScaleAndShift`, or None if this one is not such."""
+
+    read: Callable[..., ScaleAndShift | None]
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The constant weights of a convolution or a matrix product, in one form whatever the op's own.
+
+    Attributes:
+        source: The slot of the input that is multiplied.
+        weights: As [groups, outputs, inputs, taps], where outputs and inputs are those of one group.
+        bias: One number for each output, or None if the op cannot have a bias.
+        axis: The axis of the channels, in the source and in the result.
+        taps: The window's size along each axis. A product has none.
+        meets_zeros: Whether some windows reach beyond the source, or over its gaps.
+        skips: Whether some elements of the source are in no window.
+        transposed: Whether it spreads each element over a window, rather than gather one.
+        slots: Takes other weights and a bias of these shapes, and returns the constants for the op's slots. The
+            weights may be None, to keep them.
+    """
+
+    source: str
+    weights: Array
+    bias: Array | None
+    axis: int
+    slots: Callable[[Array | None, Array | None], Mapping[str, Array | None]]
+    taps: tuple[int, ...] = ()
+    meets_zeros: bool = False
+    skips: bool = False
+    transposed: bool = False
+
+    @property
+    def groups(self) -> int:
+        return int(self.weights.shape[0])
+
+    @property
+    def outputs(self) -> int:
+        return self.groups * int(self.weights.shape[1])
+
+    @property
+    def inputs(self) -> int:
+        return self.groups * int(self.weights.shape[2])
+
+    @property
+    def gain(self) -> float:
+        """The most by which it can magnify its input."""
+        rows = max(_ELEMENTS_AT_ONCE // max(self.weights[:, :1].size, 1), 1)
+        parts = (self.weights[:, start : start + rows] for start in range(0, self.weights.shape[1], rows))
+        return max((float(np.abs(part).sum((2, 3), np.float64).max(initial=0)) for part in parts), default=0.0)
+
+
+@dataclass(frozen=True)
+class Weighted(Trait):
+    """`read` takes `TensorType`s, and returns the op's `Filter`, or None if its weights are not constant."""
+
+    read: Callable[..., Filter | None]
+
+
+@dataclass(frozen=True)
+class Operator(Trait):
+    """The op stands for `+`, `-`, `*` or `/` in rewrites. It has two slots and one result, and broadcasts."""
+
+    symbol: str

@@ -1,0 +1,26 @@
+"""What every pass is given beside the graph."""
+
+from dataclasses import dataclass, field
+
+from trtx._ir.catalog import Catalog
+from trtx._ir.sizes import Symbols
+from trtx._program.settings import Settings
+
+
+@dataclass
+class Context:
+    """The same for all passes over one graph.
+
+    Attributes:
+        checked: Whether engines may have a status word, which a bare plan has no binding for.
+        declined: Why rewrites did not apply, by the rewrite's name and the op.
+    """
+
+    settings: Settings
+    catalog: Catalog
+    checked: bool = True
+    declined: dict[tuple[str, str], str] = field(default_factory=dict)
+    symbols: Symbols = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.symbols = Symbols(len(self.settings.profiles))

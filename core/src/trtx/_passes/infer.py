@@ -1,0 +1,222 @@
+"""Gives each tensor its type and sizes, and finds which ops can become layers or kernels."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from trtx._errors import TrtxError, Unsupported
+from trtx._ir import sizes
+from trtx._ir.graph import OWN_OPS, Graph, Op, needed_ops, noted
+from trtx._ir.reference import OpError, blaming, evaluate, missing_output
+from trtx._ir.sizes import POINTS, Dim, Symbolic
+from trtx._ir.traits import Pointwise, Weighted
+from trtx._ir.types import Array, TensorType
+from trtx._ir.value import Layout, Value
+from trtx._limits import PastLimit
+from trtx._passes.context import Context
+from trtx._passes.layer_elements import numbers
+from trtx._passes.layer_shapes import Known
+from trtx._passes.sampling import Finder, Samples, Types, check_size, stand_ins
+from trtx._passes.tracing import trace
+from trtx._passes.trial import SizedByData, Trial
+
+_log = logging.getLogger("trtx.infer")
+Results = dict[str, Value]
+
+
+def infer(graph: Graph, context: Context) -> Graph:
+    """Give each tensor its type and sizes, and compute those that constants decide."""
+    ops = needed_ops(graph.ops, graph.outputs)
+    context.catalog.require(ops)
+    if graph.values or any(op.type in OWN_OPS for op in ops):
+        raise TrtxError("This graph has been through the passes already. Give the graph as it was loaded.")
+    values = {name: Value.of(weight) for name, weight in graph.weights.items()}
+    for name, type_ in graph.inputs.items():
+        ranges = [profile[name] for profile in context.settings.profiles]
+        for range_ in ranges:
+            check_size(name, TensorType(type_.dtype, range_.max))
+        spans = [[(one.min[axis], one.opt[axis], one.max[axis]) for one in ranges] for axis in range(type_.ndim)]
+        shape = (context.symbols.of_input(f"{name}[{axis}]", span) for axis, span in enumerate(spans))
+        values[name] = Value(type_.dtype, tuple(shape))
+    outputs, constants = set(graph.outputs), set(graph.weights)
+    needed, inferred = outputs.union(*(op.reads for op in ops)), []
+    for op in ops:
+        inference = Inference(op, values, context)
+        folds = outputs.isdisjoint(op.writes) and op.type not in context.settings.disable_ops
+        if folds and constants.issuperset(op.reads):
+            results = inference.constants()
+            constants.update(results)
+        else:
+            results = inference.results()
+        for name in op.writes if results else ():  # an op may leave out a slot, but not one that is needed
+            if name in needed and name not in results:
+                raise missing_output(name, op)
+        values.update(results)
+        inferred.append(noted(op, origins=(op,), no_layers=inference.no_layers, no_kernel=inference.no_kernel))
+    return replace(graph, ops=inferred, values=values)
+
+
+class Inference:
+    """Of one op, whose inputs are in `values` unless nothing is known of them."""
+
+    def __init__(self, op: Op, values: Mapping[str, Value], context: Context) -> None:
+        self._op, self._values, self._context = op, values, context
+        self._converter = context.catalog.converters[op.type]
+        self._converter.schema.attributes(op)
+        self._converter.schema.arguments(op, str)
+        self.no_layers = self.no_kernel = ""
+
+    def constants(self) -> Results:
+        """The outputs of an op that reads only constants."""
+        types = {name: self._values[name].type for name in self._op.reads}
+        try:  # a few bytes of attributes can ask for any amount of memory, so the layers are asked for the sizes first
+            for name, type_ in self._trial(types).types().items():
+                check_size(name, type_)
+        except PastLimit:
+            raise
+        except TrtxError:
+            pass  # the reference takes forms that the converter does not, and explains those that are invalid
+        return {name: Value.of(array) for name, array in self._evaluated(types).items()}
+
+    def results(self) -> Results:
+        """Also sets `no_layers` and `no_kernel`. There are none if not even their ranks can be told."""
+        op, values = self._op, self._values
+        if unknown := [name for name in op.reads if name not in values]:
+            self.no_layers = self.no_kernel = f"the size of its input {unknown[0]!r} depends on data and has no bound"
+            return {}
+        results: Results = {}
+        layered, by_data = None, False
+        try:
+            layered = self._samples(self._by_layers)
+            results = self._proven(layered)
+        except Unsupported as declined:
+            self.no_layers, by_data = str(declined) or "its converter declines", isinstance(declined, SizedByData)
+        sampled = self._by_kernel() or layered
+        with suppress(SizedByData):
+            results = results or (sampled.suggested() if sampled else self._on_host(by_data))
+        layout, computed = self._layout(), op.type not in self._context.settings.disable_ops
+        return {
+            name: replace(
+                value,
+                elements=value.elements if computed else None,
+                layout=layout if value.ndim > 2 else Layout.PLAIN,
+            )
+            for name, value in results.items()
+        }
+
+    def _samples(self, find: Finder) -> Samples:
+        return Samples(self._op, self._values, self._context.symbols, find)
+
+    def _trial(self, types: Types) -> Trial:
+        fixed = {name: Value(type_.dtype, type_.shape, type_.value) for name, type_ in types.items()}
+        return Trial(self._converter, self._op, fixed, self._context.settings.precision)
+
+    def _evaluated(self, types: Types) -> dict[str, Array]:
+        return evaluate(self._converter, self._op, lambda name: np.asarray(types[name].value))
+
+    def _by_layers(self, types: Types) -> Types:
+        outputs = self._trial(types).types()
+        if any(-1 in type_.shape for type_ in outputs.values()):
+            raise SizedByData
+        if types and all(type_.value is not None for type_ in types.values()):
+            for name, type_ in outputs.items():
+                check_size(name, type_)
+            return {name: TensorType.of(array) for name, array in self._evaluated(types).items()}
+        return outputs
+
+    def _proven(self, samples: Samples) -> Results:
+        """The outputs of the op's layers at every shape."""
+        if not samples.varies:
+            return {name: Value(type_.dtype, type_.shape, type_.value) for name, type_ in samples.first.items()}
+        trial = Trial(self._converter, self._op, self._values, self._context.settings.precision)
+        given = {one.raw: self._known(name) for name, one in trial.inputs.items()}
+        layered = {name: one.raw for name, one in trial.results.items() if one.value is None}
+        unknown = partial(self._context.symbols.new, "?", [0] * POINTS * self._context.symbols.profiles, None)
+        traced = dict(zip(layered, trace(trial.net.raw, given, list(layered.values()), unknown), strict=True))
+        results = {}
+        for name, type_ in trial.types().items():
+            if type_.ndim != samples.first[name].ndim:
+                raise OpError(f"{self._op}: its converter gives {type_} for dynamic sizes, but {samples.first[name]}.")
+            shape, elements = traced.get(name) or (type_.shape, type_.value)
+            shape = tuple(
+                size if type_.shape[axis] >= 0 else self._confirmed(size, name, axis, samples)
+                for axis, size in enumerate(shape)
+            )
+            results[name] = Value(type_.dtype, shape, _settled(elements, type_.dtype))
+        return results
+
+    def _known(self, name: str) -> Known:
+        value = self._values[name]
+        return Known(value.shape, value.elements if value.constant is None else numbers(value.constant))
+
+    def _confirmed(self, size: Dim, name: str, axis: int, samples: Samples) -> Dim:
+        """The size, if it is what TensorRT gave at the corners. If not, nothing is proven of it."""
+        if all(sizes.at(size, point) == types[name].shape[axis] for point, types in samples.points.items()):
+            return size
+        if not isinstance(size, Symbolic) or size.bounded:
+            _log.debug("%s: size %d of %r is traced as %s, but TensorRT disagrees.", self._op, axis, name, size)
+        return self._context.symbols.new(f"{name}[{axis}]", samples.sizes(name, axis), None)
+
+    def _by_kernel(self) -> Samples | None:
+        if not (kernel := self._context.catalog.kernels.get(self._op.type)):
+            self.no_kernel = "it has no kernel"
+            return None
+        try:
+            return self._samples(partial(self._by_rule, kernel.infer))
+        except Unsupported as declined:
+            self.no_kernel = str(declined) or "its kernel declines"
+            return None
+
+    def _by_rule(self, rule: Finder, types: Types) -> Types:
+        def lookup(name: str) -> TensorType:
+            return TensorType(types[name].dtype, types[name].shape, self._values[name].constant)
+
+        with blaming(self._op):
+            return self._converter.named(self._op, self._context.catalog.ask(self._op, rule, lookup))
+
+    def _on_host(self, by_data: bool) -> Results:
+        try:
+            if self._converter.infer:
+                return self._samples(partial(self._by_rule, self._converter.infer)).suggested()
+            reads_data = any(self._values[name].elements is None for name in self._op.reads)
+            return {} if by_data else self._samples(self._by_reference).suggested(by_data=reads_data)
+        except PastLimit:
+            raise
+        except TrtxError:
+            return {}  # made-up values may be invalid where real ones are not: the run will tell
+
+    def _by_reference(self, types: Types) -> Types:
+        fillings = {name: stand_ins(type_) for name, type_ in types.items()}
+
+        def outputs(filling: int) -> Types:
+            arrays = evaluate(self._converter, self._op, lambda name: fillings[name][filling])
+            return {name: TensorType(array.dtype, array.shape) for name, array in arrays.items()}
+
+        plain = outputs(0)
+        with suppress(OpError):
+            if outputs(1) != plain:
+                raise SizedByData
+        return plain
+
+    def _layout(self) -> Layout:
+        op, catalog = self._op, self._context.catalog
+        if weighted := catalog.trait(op, Weighted):
+            filter = catalog.ask(op, weighted.read, lambda name: self._values[name].type)
+            if filter and filter.taps:
+                return Layout.CHANNELS_FIRST if filter.axis == 1 else Layout.CHANNELS_LAST
+        if catalog.trait(op, Pointwise):
+            rank = max(self._values[name].ndim for name in op.reads)
+            layouts = (self._values[name].layout for name in op.reads if self._values[name].ndim == rank)
+            return next((layout for layout in layouts if layout != Layout.PLAIN), Layout.PLAIN)
+        return Layout.PLAIN
+
+
+def _settled(elements: Array | None, dtype: np.dtype[np.generic]) -> Array | None:
+    """As a constant, if no symbol is left in them."""
+    if elements is None or any(isinstance(one, Symbolic) for one in elements.flat if elements.dtype == object):
+        return elements
+    return elements.astype(dtype)

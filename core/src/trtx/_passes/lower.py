@@ -1,0 +1,53 @@
+"""Turns a placed graph into the steps of a program, with networks but no plans yet."""
+
+from trtx._ir.graph import ENGINE, HOST, Graph, Op
+from trtx._ir.types import FLOAT32, FLOAT64
+from trtx._passes.context import Context
+from trtx._passes.engine import EngineConversion
+from trtx._program.program import Check, HostStep, KernelStep, Program, Status, Step
+from trtx._program.settings import Range
+
+
+def lower(graph: Graph, context: Context) -> Program:
+    read = {name for block in graph.ops for name in block.reads}
+    steps = tuple(_step(block, read, context) for block in graph.ops)
+    passed = [*graph.inputs, *graph.outputs, *(name for step in steps for name in (*step.inputs, *step.outputs))]
+    passed += [name for step in steps if isinstance(step, KernelStep) for name in step.op.writes]
+    constants = {name: graph.weights[name] for name in passed if name in graph.weights}
+    dtypes = {name: graph.values[name].dtype for name in passed if name in graph.values}
+    for step in steps:  # a rewrite's weights are float64 until they are used
+        if isinstance(step, KernelStep):
+            dtypes.update({name: FLOAT32 for name in step.inputs if name in constants and dtypes[name] == FLOAT64})
+    return Program(tuple(graph.inputs), tuple(graph.outputs), steps, constants, dtypes)
+
+
+def on_host(graph: Graph, reason: str) -> Program:
+    """The loaded graph as a program that assumes nothing and needs no build."""
+    graph = graph.with_outputs(graph.outputs)
+    needed = {*graph.outputs, *(name for op in graph.ops for name in op.reads)}
+    steps = tuple(
+        HostStep(op, tuple(name for name in op.writes if name in needed), (str(op),), reason) for op in graph.ops
+    )
+    dtypes = {name: one.dtype for given in (graph.inputs, graph.weights) for name, one in given.items()}
+    return Program(tuple(graph.inputs), tuple(graph.outputs), steps, graph.weights, dtypes)
+
+
+def _step(block: Op, read: set[str], context: Context) -> Step:
+    body = block.regions["body"].graph
+    if block.type == ENGINE:
+        return EngineConversion(body, context).step()
+    (op,), outputs = body.ops, tuple(body.outputs)
+    labels, plain = tuple(map(str, op.notes.origins)), Op(op.type, op.inputs, op.outputs, op.attrs)
+    guarded = [name for name in outputs if name in read and name in body.values and body.values[name].guarded]
+    guards = tuple(
+        {name: Range(*body.values[name].range(index)) for name in guarded}
+        for index in range(len(context.settings.profiles))
+    )
+    if block.type == HOST:
+        return HostStep(plain, outputs, labels, op.notes.reason, guards=guards)
+    kernel = context.catalog.kernels[op.type]
+    texts = kernel.checks if kernel.checked_slot is None or kernel.checked_slot in op.inputs else ()
+    checks = tuple(Check(f"{labels[0]}: {text}") for text in texts)
+    return KernelStep(
+        plain, outputs, labels, Status(f"{op.writes[0]}~status", checks) if checks else None, guards=guards
+    )

@@ -1,0 +1,43 @@
+"""Every pass, in order. Each takes a graph and gives a new one that computes the same."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from trtx._errors import TrtxError
+from trtx._ir.graph import Graph
+from trtx._passes.context import Context
+from trtx._passes.fold import fold
+from trtx._passes.infer import infer
+from trtx._passes.overflow import watch_overflow
+from trtx._passes.place import place
+from trtx._passes.precision import choose_precision
+from trtx._passes.rewrites import Rewrite, apply_rewrites
+from trtx._passes.sites import choose_kernels, fall_back
+
+Pass = Callable[[Graph, Context], Graph]
+
+
+def passes(rewrites: Sequence[Rewrite]) -> dict[str, Pass]:
+    return {
+        "load": lambda graph, context: graph,
+        "infer": infer,
+        "fold": fold,
+        "fallback": fall_back,
+        "rewrite": partial(apply_rewrites, rewrites),
+        "kernels": choose_kernels,
+        "precision": choose_precision,
+        "overflow": watch_overflow,
+        "place": place,
+    }
+
+
+def run_passes(graph: Graph, context: Context, rewrites: Sequence[Rewrite], last: str = "place") -> Graph:
+    """The graph after the pass called `last`."""
+    listed = passes(rewrites)
+    if last not in listed:
+        raise TrtxError(f"There is no pass {last!r}. Choose from: {', '.join(listed)}.")
+    for name, one in listed.items():
+        graph = one(graph, context)
+        if name == last:
+            break
+    return graph

@@ -1,0 +1,34 @@
+"""Chooses a device among those that the plugins offer."""
+
+import os
+
+from trtx._errors import TrtxError
+from trtx._plugins.registry import Registry, installed
+from trtx._program.device import Device
+
+
+def open_device(device: str | None = None, registry: Registry | None = None) -> Device:
+    """Open `KIND` or `KIND:INDEX`; by default TRTX_DEVICE, else cuda. `auto` prefers a real device that works."""
+    registry = registry or installed()
+    kinds = registry.devices
+    if not isinstance(device, str | None):
+        raise TrtxError(f'A device is text, such as "cuda:1", not {device!r}.')
+    text = device or os.environ.get("TRTX_DEVICE") or "cuda"
+    name, _, index = text.strip().lower().partition(":")
+    if index and not index.isdecimal():
+        raise TrtxError(f"Cannot read the device {text!r}. Write it as KIND or KIND:INDEX.")
+    if name == "auto":
+        reasons = []
+        for kind in sorted(kinds.values(), key=lambda kind: kind.simulated):
+            try:
+                return kind.open(int(index or 0))
+            except TrtxError as error:
+                reasons.append(str(error))
+        raise TrtxError(" ".join(["No device can be used.", *reasons, "Run `trtx doctor` to see what is lacking."]))
+    if name not in kinds:
+        known = ", ".join(["auto", *kinds])
+        raise TrtxError(
+            f"No installed package offers the device {name!r}. Choose from: {known}; see `trtx doctor`."
+            + registry.failures
+        )
+    return kinds[name].open(int(index or 0))
