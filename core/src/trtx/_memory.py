@@ -38,8 +38,8 @@ def raise_if_out_of_memory(error: Exception, doing: str, weights: Iterable["Arra
     failure = f" The failure was: {error}" if str(error) else ""
     raise OutOfHostMemory(
         f"The host ran out of memory while {doing}{weighing}. The process has held up to {megabytes(peak)}. Free some "
-        "memory or raise the process's limit: running a model takes up to three times its weights, and building it "
-        f"takes more.{failure}"
+        "memory or raise the process's limit: a model takes a few times the size of its weights, and building it "
+        f"takes the most.{failure}"
     ) from error
 
 
