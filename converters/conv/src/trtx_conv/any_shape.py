@@ -26,16 +26,18 @@ def pointwise(net: Net, x: Tensor, filter: Tensor, bias: Tensor | None, axes: Se
     return (y if bias is None else y + bias.reshape([filter.shape[0]])).moveaxis(-1, 1)
 
 
-def places_by_taps(axis: Axis) -> list[range]:
-    """The places within a stride of a transposed convolution, in runs that get the same number of taps."""
-    longer = axis.kernel % axis.stride
-    return [places for places in (range(longer), range(longer, axis.stride)) if places]
+def phase_filter(filter: Array, strides: Sequence[int], groups: int) -> Array:
+    """From a transposed 2-d convolution's filter, a plain one's: it has a channel for each place within a stride."""
+    (channels, outputs, *kernel), (down, across) = filter.shape, strides
+    whole = np.pad(filter, [(0, 0), (0, 0), (0, -kernel[0] % down), (0, -kernel[1] % across)])
+    rows, columns = whole.shape[2] // down, whole.shape[3] // across
+    taps = whole.reshape(groups, channels // groups, outputs, rows, down, columns, across)[:, :, :, ::-1, :, ::-1]
+    return taps.transpose(0, 2, 4, 6, 1, 3, 5).reshape(-1, channels // groups, rows, columns)
 
 
-def phase_filter(filter: Array, strides: Sequence[int], groups: int, rows: range, columns: range) -> Array:
-    """From a transposed 2-d convolution's filter, a plain one's: it has a channel for each of these places."""
-    (channels, outputs, *_), (down, across) = filter.shape, strides
-    taps = np.array([[filter[:, :, row::down, column::across] for column in columns] for row in rows])[..., ::-1, ::-1]
-    places, inputs, window = len(rows) * len(columns), channels // groups, taps.shape[-2:]
-    grouped = taps.reshape(places, groups, inputs, outputs, *window)
-    return grouped.transpose(1, 3, 0, 2, 4, 5).reshape(groups * outputs * places, inputs, *window)
+def interleaved(phases: Tensor, strides: Sequence[int]) -> Tensor:
+    """Puts the channels that `phase_filter` gives in their places."""
+    (batch, _, height, width), (down, across) = phases.sizes, strides
+    channels = phases.shape[1] // (down * across)
+    blocks = phases.reshape([batch, channels, down, across, height, width]).transpose([0, 1, 4, 2, 5, 3])
+    return blocks.reshape([batch, channels, height * down, width * across])

@@ -92,7 +92,11 @@ def convolve_transposed(
     by_phases = len(axes) == 2 and any_shape.is_wanted(x, filter)
     strided, dilated = max(axis.stride for axis in axes) > 1, max(axis.dilation for axis in axes) > 1
     steps = axes
-    if dilated and strided:  # TensorRT-RTX refuses the two together
+    # Phases fill a filter up to whole strides with zeros, which turn an infinity into NaN where it does not reach. In
+    # fp16 that does no harm, since such a call is answered again in fp32. A convolution for each size of filter would
+    # need no zeros, but TensorRT-RTX 1.6 joins those wrongly.
+    spoils = by_phases and net.precision != "fp16" and any(axis.kernel % axis.stride for axis in axes)
+    if spoils or (dilated and strided):  # TensorRT-RTX refuses dilations with strides
         x, steps = _spaced(net, x, [axis.stride for axis in axes]), [replace(axis, stride=1) for axis in axes]
     if net.dtype == BFLOAT16 and not by_phases:  # nor has it this layer in bfloat16
         x, filter, bias = x.to(np.float32), filter.to(np.float32), None if bias is None else bias.to(np.float32)
@@ -113,29 +117,12 @@ def convolve_transposed(
 
 
 def _by_phases(net: Net, x: Tensor, filter: Tensor, groups: int, axes: Sequence[Axis]) -> Tensor:
-    """A transposed convolution with nothing cut off, and zeros appended up to a whole stride.
-
-    Places within a stride that get fewer taps have a convolution of their own. Filling their filters up with zeros
-    would turn an infinity into NaN where it does not reach.
-    """
-    weights, channels, batch = filter.constant("the filter"), filter.shape[1] * groups, x.size(0)
-    dilations = [axis.dilation for axis in axes]
-    sizes = [x.size(index) + (axis.reach - 1) // axis.stride for index, axis in enumerate(axes, 2)]
-
-    def block(rows: range, columns: range) -> Tensor:
-        plain = any_shape.phase_filter(weights, [axis.stride for axis in axes], groups, rows, columns)
-        shape = [batch, channels, len(rows), len(columns), *sizes]
-        if not plain.size:
-            return net.full(shape, 0.0, x.dtype)
-        paddings = [(taps - 1) * dilation for taps, dilation in zip(plain.shape[2:], dilations, strict=True)]
-        window = {"strides": [1, 1], "dilations": dilations, "paddings": paddings, "padding_algorithm": "EXPLICIT"}
-        y = convolve(net, x, net.constant(plain, x.dtype), None, groups=groups, data_format="NCHW", **window)
-        return (_window(net, y, [0, 0], sizes) if rows.start or columns.start else y).reshape(shape)
-
-    down, across = map(any_shape.places_by_taps, axes)
-    blocks = net.concat([net.concat([block(rows, columns) for columns in across], 3) for rows in down], 2)
-    whole = [size * axis.stride for size, axis in zip(sizes, axes, strict=True)]
-    return blocks.transpose([0, 1, 4, 2, 5, 3]).reshape([batch, channels, *whole])
+    """A transposed convolution with nothing cut off, and zeros appended up to a whole stride."""
+    strides, dilations = [axis.stride for axis in axes], [axis.dilation for axis in axes]
+    plain = net.constant(any_shape.phase_filter(filter.constant("the filter"), strides, groups), x.dtype)
+    paddings = [(taps - 1) * dilation for taps, dilation in zip(plain.shape[2:], dilations, strict=True)]
+    window = {"strides": [1, 1], "dilations": dilations, "paddings": paddings, "padding_algorithm": "EXPLICIT"}
+    return any_shape.interleaved(convolve(net, x, plain, None, groups=groups, data_format="NCHW", **window), strides)
 
 
 def _shrinks_to_a_pixel(

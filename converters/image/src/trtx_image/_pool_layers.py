@@ -47,6 +47,8 @@ def _pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusi
     if kind == "avg":  # the sums can be beyond fp16
         x = net.reduce(x.to(np.float32), trt.ReduceOperation.AVG, whole, keepdims=True)
         return _means(net, x, others, exclusive)
+    if net.precision != "fp16":  # unlike the pooling layer, a reduction may keep NaN
+        x = net.where(x > -np.inf, x, -np.inf)
     x = net.reduce(x, trt.ReduceOperation.MAX, whole, keepdims=True)
     for index, axis in others.items():
         x = _maxima(net, x, index, axis)

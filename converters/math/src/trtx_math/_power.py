@@ -60,7 +60,7 @@ def real_power(x: Tensor, y: Tensor) -> Tensor:
     # Past an exponent of 64, every base but 0, 1 and -1 overflows, and only the parity matters.
     exponent = net.minimum(net.maximum(y, y % 2), y % 2 + 64)
     size = _by_squaring(abs(x), exponent, 7)
-    estimate = _by_squaring(abs(x.to(np.float32)), exponent, 7)
+    estimate = abs(net.where(net.equal(x, 0), 1, x).to(np.float32)) ** exponent.to(np.float32)
     size = _rounded_as_float64(size) if limits.bits > _FLOAT64_DIGITS else size
     # What overflows by less than the estimate can tell has wrapped around to a negative number.
     fits = (estimate < 1.5 * limits.max) & (size > -1)

@@ -169,15 +169,18 @@ class _Attempt:
                             yield index, f"on {self.result.device} after saving and reloading", self._run(again, feed)
 
     def _run(self, model: Model, feed: Arrays) -> Arrays:
-        """The build in fp32 that answers after an overflow must not cover for a converter that is wrong in fp16."""
+        """What answers for the built program, in fp32 or on the host, must not cover for a wrong converter."""
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", OverflowWarning)
+            warnings.simplefilter("always")
             outputs = model.run(feed)
-        if any(one.category is OverflowWarning for one in caught):
-            cause = str(next(one.message for one in caught if one.category is OverflowWarning)).partition(" Such ")[0]
-            if _suits_fp16(model.graph, feed, self._registry):
+        for warning in caught:
+            cause = str(warning.message).partition(" Such calls")[0]
+            if warning.category is OverflowWarning and _suits_fp16(model.graph, feed, self._registry):
                 raise _Verdict("failed", f"{cause} Yet every right value fits fp16, so a converter is at fault.")
-            self.record(message=f"{cause} So the outputs came from fp32.")
+            if warning.category is FallbackWarning and not model.program.fallbacks:
+                raise _Verdict("failed", f"{cause} So the outputs came from the references, and prove nothing.")
+            if warning.category in (OverflowWarning, FallbackWarning):
+                self.record(message=str(warning.message))
         return outputs
 
     def _reloaded(self, model: Model) -> Model:

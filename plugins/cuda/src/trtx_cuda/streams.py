@@ -45,11 +45,11 @@ class Stream:
     Graphs are launched where they were captured: from the primary context, each launch takes up to 10 µs more.
     """
 
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu = gpu
+    def __init__(self, gpu: Gpu, *, green: bool = True) -> None:
+        self.gpu, self._green = gpu, green
         self._helpers: list[Stream] = []
         with gpu.green_lock:
-            checked(bindings.cuCtxPushCurrent(gpu.green_context or gpu.context.handle))
+            checked(bindings.cuCtxPushCurrent((gpu.green_context if green else None) or gpu.context.handle))
             try:
                 self.raw = pycuda.Stream(int(bindings.CUstream_flags.CU_STREAM_NON_BLOCKING))
             finally:
@@ -58,7 +58,7 @@ class Stream:
 
     def helpers(self, count: int) -> list[int]:
         """The handles of further streams of the same context, for work that forks off this one."""
-        self._helpers += [Stream(self.gpu) for _ in range(count - len(self._helpers))]
+        self._helpers += [Stream(self.gpu, green=self._green) for _ in range(count - len(self._helpers))]
         return [helper.handle for helper in self._helpers[:count]]
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from itertools import pairwise
 
@@ -12,7 +13,7 @@ import numpy as np
 import pycuda.driver as pycuda
 
 from trtx import trt
-from trtx.ext import HostStep
+from trtx.ext import HostStep, tf32_override
 from trtx_cuda.call import Call
 from trtx_cuda.engine import BoundEngine
 from trtx_cuda.lane import Lane
@@ -72,8 +73,13 @@ def device_seconds(lane: Lane, call: Call, repeats: int) -> list[float]:
 
 
 def attribute(lane: Lane, call: Call, repeats: int) -> Rows:
+    # On a green context's stream, TensorRT's profiler charges each convolution about 100 µs more.
+    with closing(Stream(lane.loaded.gpu, green=False)) as stream:
+        return _attribute(lane, call, repeats, stream)
+
+
+def _attribute(lane: Lane, call: Call, repeats: int, stream: Stream) -> Rows:
     rows: Rows = []
-    stream = lane.stream
     cubin, (symbol,) = compile_source(_SPIN, ["spin"], lane.loaded.gpu.capability)
     spin = pycuda.module_from_buffer(cubin).get_function(symbol)
 
@@ -82,6 +88,7 @@ def attribute(lane: Lane, call: Call, repeats: int) -> Rows:
         spin(np.int64(seconds * _CYCLES_PER_SECOND), grid=(1, 1, 1), block=(1, 1, 1), stream=stream.raw)
 
     def step_by_step(placement: Placement) -> None:
+        lane.stream.raw.synchronize()
         for index, step in enumerate(placement.stage.steps):
             enqueue = partial(placement.enqueue_step, index, stream)
             if isinstance(step, BoundEngine):
@@ -120,7 +127,9 @@ def _layers(
             hold(3 * launch_seconds)
             enqueue()
         stream.raw.synchronize()
-    described = json.loads(engine.raw.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    with tf32_override():
+        information = engine.raw.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+    described = json.loads(information)
     metadata = {one["Name"]: str(one.get("Metadata", "")) for one in described["Layers"] if isinstance(one, dict)}
     by_number = {name.rsplit("#", 2)[1]: ops for name, ops in engine.step.layers.items()}
     rows: Rows = []
