@@ -43,6 +43,13 @@ def test_no_stream_of_the_primary_context_takes_part_in_a_capture(machine, load)
     assert [stream.green for stream in captured] == [True] * 6
 
 
+def test_work_outside_a_capture_runs_on_a_stream_of_the_primary_context(machine, load):
+    direct = []
+    machine.on_enqueue = lambda stream, helpers: direct.extend([stream] * (stream.recording is None))
+    check(load(), 4, 5)
+    assert [stream.green for stream in direct] == [False] * 4
+
+
 def test_nothing_is_captured_without_a_green_context(machine, load):
     machine.driver.failing = {"cuGreenCtxCreate"}
     importlib.import_module("trtx_cuda.driver").gpu.cache_clear()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Tensor
+from trtx import Array, Tensor, trt
 from trtx.ext import is_float
 
 _FLOAT64_DIGITS = 53
@@ -60,12 +60,21 @@ def real_power(x: Tensor, y: Tensor) -> Tensor:
     # Past an exponent of 64, every base but 0, 1 and -1 overflows, and only the parity matters.
     exponent = net.minimum(net.maximum(y, y % 2), y % 2 + 64)
     size = _by_squaring(abs(x), exponent, 7)
-    estimate = abs(net.where(net.equal(x, 0), 1, x).to(np.float32)) ** exponent.to(np.float32)
+    estimate = _estimated(abs(x.to(np.float32)), exponent)
     size = _rounded_as_float64(size) if limits.bits > _FLOAT64_DIGITS else size
     # What overflows by less than the estimate can tell has wrapped around to a negative number.
     fits = (estimate < 1.5 * limits.max) & (size > -1)
     whole = net.where(fits, net.where((x < 0) & net.equal(y % 2, 1), -size, size), limits.min)
     return net.where((y < 0) & ~net.equal(abs(x), 1), 0, whole)
+
+
+def _estimated(x: Tensor, exponent: Tensor) -> Tensor:
+    """The power in floats, for exponents below 128. It selects nothing, since TensorRT cannot do so among sizes."""
+    net, result = x.net, x.net.constant(1, np.float32)
+    for _ in range(7):
+        result *= 1 + (exponent % 2).to(np.float32) * (x - 1)
+        exponent, x = exponent // 2, net.elementwise(trt.ElementWiseOperation.MIN, x * x, 1e30)
+    return result
 
 
 def _rounded_as_float64(size: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Merges scales and shifts by constants, and folds them into convolutions and matrix products, all in float64."""
+"""Merges scales and shifts by constants, and folds them into convolutions and matrix products."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -93,6 +93,13 @@ def _joined(editor: Editor, first: _Chain, *, limit: float) -> _Chain:
     return _Chain(first.source, result, scale, shift, tuple(ops))
 
 
+def _scaled(weights: Array, scale: Array) -> Array:
+    """Computed in float64, but held in float32, as a model's weights would otherwise take twice their size again."""
+    with np.errstate(over="ignore"):
+        scaled: Array = np.multiply(weights, scale, out=np.empty(weights.shape, np.float32), casting="same_kind")
+    return scaled
+
+
 def _largest(values: Array) -> float:
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
@@ -129,7 +136,7 @@ def _into_filter_before(
             return _into_filter_before(editor, first, with_bias=with_bias)
         return f"Its constants vary along other axes than the channels of {op}."
     scale, shift = vectors
-    weights = filter.weights * scale.reshape(filter.groups, -1, 1, 1) if chain.scales else None
+    weights = _scaled(filter.weights, scale.reshape(filter.groups, -1, 1, 1)) if chain.scales else None
     bias = None if filter.bias is None else filter.bias * scale + shift
     largest = 1.0 if weights is None else _largest(weights)
     if largest > _HALF_MAX or (not _stays_normal(largest) if bias is None else _largest(bias) > _HALF_MAX):
@@ -158,9 +165,9 @@ def _into_convolutions_after(editor: Editor, chain: _Chain) -> str | None:
             return "Its shift is large, or a convolution after it pads, so the shift cannot join a bias."
         x = _spelled(x, np.ones(1), chain.shift / chain.scale)
     for op, (filter, bias, scale, shift) in zip(readers, folds, strict=True):
-        weights = filter.weights * scale.reshape(filter.groups, 1, -1, 1)
+        weights = _scaled(filter.weights, scale.reshape(filter.groups, 1, -1, 1))
         if not keeps_shift:
-            bias = bias + (filter.weights * shift.reshape(filter.groups, 1, -1, 1)).sum((2, 3)).ravel()
+            bias = bias + np.einsum("goit,gi->go", filter.weights, shift.reshape(filter.groups, -1)).ravel()
         if not _stays_normal(_largest(weights)) or _largest(bias) > _HALF_MAX:
             return f"The weights of {op} would then not suit fp16."
         results[op.writes[0]] = editor.refiltered(op, x, weights, bias)

@@ -89,6 +89,14 @@ def _joined(layer: Any, shape: Sequence[int], *parts: Any) -> Any:
     return np.concatenate([part.elements for part in parts], layer.axis)
 
 
+def _elementwise(layer: Any, shape: Sequence[int], a: Known, b: Known) -> Array:
+    return _each(_BINARY[layer.op.name], a, b)
+
+
+def _unary(layer: Any, shape: Sequence[int], x: Known) -> Array:
+    return _each(_UNARY[layer.op.name], x)
+
+
 def _activation(layer: Any, shape: Sequence[int], x: Known) -> Array:
     low, high = map(np.float32, {"RELU": (0, np.inf), "CLIP": (layer.alpha, layer.beta)}[layer.type.name])
     return _each(lambda a: sizes.minimum(sizes.maximum(a, low), high), x)
@@ -165,12 +173,12 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "ACTIVATION": _activation,
     "CAST": _cast,
     "CONCATENATION": _joined,
-    "ELEMENTWISE": lambda layer, shape, a, b: _each(_BINARY[layer.op.name], a, b),
+    "ELEMENTWISE": _elementwise,
     "FILL": _fill,
     "GATHER": _gather,
     "REDUCE": _reduce,
     "SELECT": _select,
     "SHUFFLE": _shuffle,
     "SLICE": _slice,
-    "UNARY": lambda layer, shape, x: _each(_UNARY[layer.op.name], x),
+    "UNARY": _unary,
 }

@@ -88,7 +88,7 @@ class Context:
         outputs = None
         with logged_errors() as errors:
             try:
-                if self.select(profile, inputs):
+                if self.select(profile, inputs, self._stream):
                     outputs = {name: tuple(self.raw.get_tensor_shape(name)) for name in step.outputs}
             except (RuntimeError, ValueError) as error:
                 errors.append(str(error))
@@ -99,7 +99,7 @@ class Context:
             engine.kernels.meet((profile, *inputs.values()))
         return BoundEngine(self, profile, inputs, outputs, engine.raw.get_device_memory_size_for_profile_v2(profile))
 
-    def select(self, profile: int, shapes: Shapes) -> bool:
+    def select(self, profile: int, shapes: Shapes, stream: Stream) -> bool:
         """False if TensorRT refuses."""
         if not self.engine.dynamic or (profile, shapes) == (self._profile, self._shapes):
             return True
@@ -107,7 +107,7 @@ class Context:
         self.changes += 1
         if profile != self._profile:
             with tf32_override():
-                if not self.raw.set_optimization_profile_async(profile, self._stream.handle):
+                if not self.raw.set_optimization_profile_async(profile, stream.handle):
                     return False
             self._profile = profile
         if not all(self.raw.set_input_shape(name, shape) for name, shape in shapes.items()):
@@ -145,7 +145,7 @@ class BoundEngine:
         context, step = self.runner.raw, self.runner.step
         bindings = [*self.inputs, *self.outputs, *([step.status.name] if step.status else [])]
         with logged_errors() as errors:
-            ready = self.runner.select(self.profile, self.inputs)
+            ready = self.runner.select(self.profile, self.inputs, stream)
             ready = ready and all(context.set_tensor_address(name, addresses[name]) for name in bindings)
             if self.scratch_bytes:
                 context.set_device_memory(scratch, self.scratch_bytes)

@@ -77,7 +77,7 @@ class Placement:
         if self._graph and not self._graph.self_contained and self._changes != self._shape_changes():
             self._graph, self._due, self._not_before = None, self._uses + 1, 0.0
         if self._uses >= self._due and time.monotonic() >= self._not_before:
-            self.enqueue(stream)  # TensorRT defers work to the first run, which is not captured
+            self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured
             self._graph = capture(stream, self.enqueue)
             self._changes = self._shape_changes()
             # TensorRT-RTX starts a dynamic shape on generic kernels, and compiles better ones in the background.
@@ -86,7 +86,11 @@ class Placement:
         elif self._graph:
             self._graph.launch()
         else:
-            self.enqueue(stream)
+            self._run_directly(stream)
+
+    def _run_directly(self, stream: Stream) -> None:
+        with stream.uncaptured() as plain:
+            self.enqueue(plain)
 
     def enqueue(self, stream: Stream) -> None:
         if self.stage.clears_report:

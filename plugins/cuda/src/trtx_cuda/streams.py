@@ -1,5 +1,7 @@
 """Streams, ours and the caller's, and the events that order them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pycuda.driver as pycuda
@@ -48,6 +50,7 @@ class Stream:
     def __init__(self, gpu: Gpu, *, green: bool = True) -> None:
         self.gpu, self._green = gpu, green
         self._helpers: list[Stream] = []
+        self._plain: tuple[Stream, Event] | None = None
         with gpu.green_lock:
             checked(bindings.cuCtxPushCurrent((gpu.green_context if green else None) or gpu.context.handle))
             try:
@@ -61,9 +64,26 @@ class Stream:
         self._helpers += [Stream(self.gpu, green=self._green) for _ in range(count - len(self._helpers))]
         return [helper.handle for helper in self._helpers[:count]]
 
+    @contextmanager
+    def uncaptured(self) -> Iterator["Stream"]:
+        """A stream of the primary context, whose work takes this one's place in its order.
+
+        On a green context's stream, TensorRT-RTX takes about 100 µs longer to launch each convolution.
+        """
+        if not (self._green and self.gpu.green_context):
+            yield self
+            return
+        plain, event = self._plain = self._plain or (Stream(self.gpu, green=False), Event())
+        event.record(self.handle).delay(plain.handle)
+        try:
+            yield plain
+        finally:
+            event.record(plain.handle).delay(self.handle)
+
     def close(self) -> None:
         """PyCUDA destroys a stream only while the GPU is current, so this is not left to the garbage collector."""
         self._helpers.clear()
+        self._plain = None
         del self.raw
 
 

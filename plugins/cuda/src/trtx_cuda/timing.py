@@ -5,7 +5,6 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from itertools import pairwise
 
@@ -73,8 +72,7 @@ def device_seconds(lane: Lane, call: Call, repeats: int) -> list[float]:
 
 
 def attribute(lane: Lane, call: Call, repeats: int) -> Rows:
-    # On a green context's stream, TensorRT's profiler charges each convolution about 100 µs more.
-    with closing(Stream(lane.loaded.gpu, green=False)) as stream:
+    with lane.stream.uncaptured() as stream:
         return _attribute(lane, call, repeats, stream)
 
 
