@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from trtx._ir.catalog import Catalog
 from trtx._ir.sizes import Symbols
+from trtx._ir.value import Value
 from trtx._program.settings import Settings
 
 
@@ -14,12 +15,14 @@ class Context:
     Attributes:
         checked: Whether engines may have a status word, which a bare plan has no binding for.
         declined: Why rewrites did not apply, by the rewrite's name and the op.
+        proven: The results of ops' layers, by all that decides them, since a model repeats its ops many times.
     """
 
     settings: Settings
     catalog: Catalog
     checked: bool = True
     declined: dict[tuple[str, str], str] = field(default_factory=dict)
+    proven: dict[object, list[Value | None]] = field(default_factory=dict)
     symbols: Symbols = field(init=False)
 
     def __post_init__(self) -> None:

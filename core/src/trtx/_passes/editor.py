@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, Op, in_order, noted, renamed
 from trtx._ir.reference import evaluate
-from trtx._ir.sizes import CORNERS, OPT, POINTS
+from trtx._ir.sizes import CORNERS, MIN, OPT, POINTS
 from trtx._ir.traits import Filter, Trait, Weighted
 from trtx._ir.types import Array, TensorType
 from trtx._ir.value import Value
@@ -203,7 +203,7 @@ class Editor:
         for op in new:
             if not self.offers(op.type):
                 return f"The op {op.type} is not installed, or is disabled or overridden."
-            inference = Inference(op, values, self._context)
+            inference = Inference(op, values, self._context, [MIN])  # the ops that it replaces took the others
             results = inference.results()
             if inference.no_layers and (inference.no_kernel or not self.use_kernels):
                 return f"A new {op.type} could not run on the device, because {inference.no_layers}."

@@ -1,7 +1,7 @@
 """Gives each tensor its type and sizes, and finds which ops can become layers or kernels."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from trtx._errors import TrtxError, Unsupported
 from trtx._ir import sizes
 from trtx._ir.graph import OWN_OPS, Graph, Op, needed_ops, noted
 from trtx._ir.reference import OpError, blaming, evaluate, missing_output
-from trtx._ir.sizes import POINTS, Dim, Symbolic
+from trtx._ir.sizes import CORNERS, POINTS, Dim, Symbolic
 from trtx._ir.traits import Pointwise, Weighted
 from trtx._ir.types import Array, TensorType
 from trtx._ir.value import Layout, Value
@@ -61,10 +61,10 @@ def infer(graph: Graph, context: Context) -> Graph:
 
 
 class Inference:
-    """Of one op, whose inputs are in `values` unless nothing is known of them."""
+    """Of one op, whose inputs are in `values` unless nothing is known of them. It is tried at the `corners`."""
 
-    def __init__(self, op: Op, values: Mapping[str, Value], context: Context) -> None:
-        self._op, self._values, self._context = op, values, context
+    def __init__(self, op: Op, values: Mapping[str, Value], context: Context, corners: Sequence[int] = CORNERS) -> None:
+        self._op, self._values, self._context, self._corners = op, values, context, corners
         self._converter = context.catalog.converters[op.type]
         self._converter.schema.attributes(op)
         self._converter.schema.arguments(op, str)
@@ -91,8 +91,13 @@ class Inference:
         results: Results = {}
         layered, by_data = None, False
         try:
-            layered = self._samples(self._by_layers)
-            results = self._proven(layered)
+            if (key := self._key()) in self._context.proven:
+                results = {name: one for name, one in zip(op.writes, self._context.proven[key], strict=True) if one}
+            else:
+                layered = self._samples(self._by_layers)
+                results = self._proven(layered)
+                if key:
+                    self._context.proven[key] = [results.get(name) for name in op.writes]
         except Unsupported as declined:
             self.no_layers, by_data = str(declined) or "its converter declines", isinstance(declined, SizedByData)
         sampled = self._by_kernel() or layered
@@ -108,8 +113,19 @@ class Inference:
             for name, value in results.items()
         }
 
+    def _key(self) -> object:
+        """All that decides the op's layers, unless that includes the elements of a tensor."""
+        op, values = self._op, self._values
+        if any(values[name].elements is not None for name in op.reads):
+            return None
+        first = {name: index for index, name in reversed(list(enumerate(op.reads)))}
+        inputs = [(slot, *((first[n], values[n].dtype, values[n].shape) for n in ns)) for slot, ns in op.inputs.items()]
+        outputs = [(slot, len(names)) for slot, names in op.outputs.items()]
+        plain = all(isinstance(value, str | int | float | list | tuple) for value in op.attrs.values())
+        return (op.type, repr(op.attrs), *inputs, *outputs) if plain else None
+
     def _samples(self, find: Finder) -> Samples:
-        return Samples(self._op, self._values, self._context.symbols, find)
+        return Samples(self._op, self._values, self._context.symbols, find, self._corners)
 
     def _trial(self, types: Types) -> Trial:
         fixed = {name: Value(type_.dtype, type_.shape, type_.value) for name, type_ in types.items()}

@@ -8,7 +8,7 @@ import numpy as np
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir.graph import Op
 from trtx._ir.reference import OpError
-from trtx._ir.sizes import CORNERS, MIN, OPT, POINTS, Dim, Symbols
+from trtx._ir.sizes import MIN, OPT, POINTS, Dim, Symbols
 from trtx._ir.types import Array, TensorType, UpTo, show_shape
 from trtx._ir.value import Value
 from trtx._limits import check_tensor
@@ -20,16 +20,16 @@ Finder = Callable[[Types], Types]
 
 
 class Samples:
-    """An op's outputs at each point. Making one tries the corners, where an error is the model's."""
+    """An op's outputs at each point. Making one tries `corners` of each profile, where an error is the model's."""
 
-    def __init__(self, op: Op, values: Mapping[str, Value], symbols: Symbols, find: Finder) -> None:
+    def __init__(
+        self, op: Op, values: Mapping[str, Value], symbols: Symbols, find: Finder, corners: Sequence[int]
+    ) -> None:
         self._op, self._values, self._symbols, self._find = op, values, symbols, find
         self._found: dict[object, Types] = {}
         self.varies = any(values[name].varies for name in op.reads)
-        corners = [profile * POINTS + corner for profile in range(symbols.profiles) for corner in CORNERS]
-        self.points: dict[int, Types] = {
-            point: self._at_corner(point) for point in corners[: None if self.varies else 1]
-        }
+        points = [profile * POINTS + corner for profile in range(symbols.profiles) for corner in corners]
+        self.points = {point: self._at_corner(point) for point in (points if self.varies else [MIN])}
         self._check_ranks()
 
     @property
@@ -37,7 +37,8 @@ class Samples:
         return self.points[0]
 
     def sizes(self, name: str, axis: int) -> list[int]:
-        """At every point. Where the op was not tried, or cannot run, the optimal one stands in."""
+        """At every point. Where the op cannot run, the optimal one stands in."""
+        self._try_everywhere()
         points = range(self._symbols.profiles * POINTS)
         found = (
             self.points.get(point) or self.points.get(point - point % POINTS + OPT) or self.first for point in points
@@ -49,15 +50,18 @@ class Samples:
 
         With `by_data`, the inputs' elements may have a say.
         """
-        for point in range(self._symbols.profiles * POINTS) if self.varies else ():
-            with suppress(TrtxError):  # a model need not take every shape in its range
-                self.points[point] = self._at(point)
-        self._check_ranks()
+        self._try_everywhere()
         guarded = self.varies or by_data
         return {
             name: Value(type_.dtype, tuple(self._size(name, axis) for axis in range(type_.ndim)), guarded=guarded)
             for name, type_ in self.first.items()
         }
+
+    def _try_everywhere(self) -> None:
+        for point in range(self._symbols.profiles * POINTS) if self.varies else ():
+            with suppress(TrtxError):  # a model need not take every shape in its range
+                self.points[point] = self.points.get(point) or self._at(point)
+        self._check_ranks()
 
     def _size(self, name: str, axis: int) -> Dim:
         seen = self.sizes(name, axis)
