@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from trtx import Case, TrtxError
-from trtx._cases.case import Input
+from trtx._records.case import Input
 from trtx.ext import make_cases, prepare, read_cases, read_npz
 
 fuzz = settings(

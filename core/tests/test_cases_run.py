@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import trtx
-from trtx._cases.case import Origin
-from trtx._cases.result import to_json
+from trtx._records.case import Origin
+from trtx._records.result import to_json
 from trtx.ext import Kernel, Registry, Run, Trial, make_cases, run_trial
 
 

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 from trtx._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from trtx._cases.case import Case
-    from trtx._cases.result import Result
     from trtx._errors import TrtxError, Unsupported
     from trtx._ir.converter import Converter, converter
     from trtx._ir.draw import Draw
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
     from trtx._net.tensor import Size, Tensor
     from trtx._net.tensorrt import trt
     from trtx._plugins.markers import hookimpl
+    from trtx._records.case import Case
+    from trtx._records.result import Result
 
 __version__ = "0.1.0"
 
@@ -35,8 +35,8 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
-            "_cases.case": "Case",
-            "_cases.result": "Result",
+            "_records.case": "Case",
+            "_records.result": "Result",
             "_model.api": "compile load open",
             "_model.model": "FallbackWarning Model OverflowWarning RebuildWarning",
             "_errors": "TrtxError Unsupported",

@@ -53,17 +53,17 @@ from trtx._store.destination import REPORT, FileKind, destination
 
 if TYPE_CHECKING:
     from trtx._cases.arrays import read_npy, read_npz
-    from trtx._cases.case import Tolerance, parse_shape
     from trtx._cases.compare import DEFAULT_RTOL, Comparison, compare
     from trtx._cases.files import case_files, read_cases, shipped_cases
     from trtx._cases.matrix import make_cases
     from trtx._cases.options import run_options
     from trtx._cases.prepare import Prepared, prepare
-    from trtx._cases.result import Run
     from trtx._cases.runner import run_trial
     from trtx._cases.trial import Trial, trials_of
     from trtx._cases.workers import Workers
     from trtx._cli.output import columns, complain, say
+    from trtx._records.case import Tolerance, parse_shape
+    from trtx._records.result import Run
 
 __all__ = [
     "BFLOAT16",
@@ -181,13 +181,13 @@ if not TYPE_CHECKING:  # a program that only runs models does not wait for pydan
         globals(),
         {
             "_cases.arrays": "read_npy read_npz",
-            "_cases.case": "Tolerance parse_shape",
+            "_records.case": "Tolerance parse_shape",
             "_cases.compare": "DEFAULT_RTOL Comparison compare",
             "_cases.files": "case_files read_cases shipped_cases",
             "_cases.matrix": "make_cases",
             "_cases.options": "run_options",
             "_cases.prepare": "Prepared prepare",
-            "_cases.result": "Run",
+            "_records.result": "Run",
             "_cases.runner": "run_trial",
             "_cases.trial": "Trial trials_of",
             "_cases.workers": "Workers",

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtx._cases.case import Tolerance
 from trtx._ir.types import Array, is_float, show_shape
+from trtx._records.case import Tolerance
 
 DEFAULT_RTOL = {"fp32": 1e-5, "tf32": 5e-3, "fp16": 5e-3, "bf16": 4e-2}
 Histogram = tuple[tuple[str, int], ...]

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from trtx._cases.case import Case, Origin
 from trtx._cases.matrix import expand
 from trtx._cases.validation import read_toml, unknown_key
 from trtx._errors import TrtxError
 from trtx._plugins.registry import Registry, installed
+from trtx._records.case import Case, Origin
 
 
 def read_cases(*paths: str | os.PathLike[str]) -> list[Case]:

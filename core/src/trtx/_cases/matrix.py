@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trtx._cases.case import Case, Origin
 from trtx._cases.validation import validated
 from trtx._errors import TrtxError, did_you_mean
 from trtx._limits import check_limit
+from trtx._records.case import Case, Origin
 
 _PLACEHOLDER = re.compile(r"\$[^\W\d][\w-]*(\.[\w-]+)*")
 _ITEM_BYTES = 64

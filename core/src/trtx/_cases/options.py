@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt
 
-from trtx._cases.case import Count, Names, Precision, ShapeMode, Table
 from trtx._cases.validation import read_toml, validated
 from trtx._cases.workers import TIMEOUT
 from trtx._errors import TrtxError
+from trtx._records.case import Count, Names, Precision, ShapeMode, Table
 
 
 def _words(value: Any) -> Any:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtx._cases.arrays import read_npy, read_npz
-from trtx._cases.case import Case, Input, Weight, fits
 from trtx._cases.values import draw, typed
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, Op
@@ -18,6 +17,7 @@ from trtx._model.api import load
 from trtx._model.inputs import host_array
 from trtx._plugins.registry import Registry, installed
 from trtx._program.settings import Range
+from trtx._records.case import Case, Input, Weight, fits
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ import numpy as np
 
 from trtx._cases.compare import Comparison, compare, passing_tolerance
 from trtx._cases.prepare import Prepared, prepare
-from trtx._cases.result import Result, Status
 from trtx._cases.trial import Trial
 from trtx._cases.values import typed
 from trtx._errors import TrtxError
@@ -31,6 +30,7 @@ from trtx._plugins.registry import Registry, installed
 from trtx._program.device import Device
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled
+from trtx._records.result import Result, Status
 
 log = logging.getLogger("trtx.cases")
 Arrays = Mapping[str, Array]

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from trtx._cases.case import Case
+from trtx._records.case import Case
 
 _PLACEHOLDER = {"$ref": "#/$defs/Placeholder"}
 _SHAPE_TEXT = {"type": "string", "pattern": r"^([-0-9xX,* ()\[\]]*|scalar)$"}

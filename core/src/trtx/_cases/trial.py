@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from trtx._cases.case import Case
+from trtx._records.case import Case
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from trtx._cases.result import Result
 from trtx._cases.runner import blank_result, log, run_trial
 from trtx._cases.trial import Trial
 from trtx._errors import TrtxError
 from trtx._net.tensorrt import tensorrt_version
 from trtx._plugins.devices import open_device
 from trtx._plugins.registry import installed
+from trtx._records.result import Result
 
 TIMEOUT = 600.0
 _START_SECONDS = 300

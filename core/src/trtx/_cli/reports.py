@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trtx._cases.options import Options
-from trtx._cases.result import Run, to_json
 from trtx._errors import TrtxError
 from trtx._plugins.registry import Registry
+from trtx._records.result import Run, to_json
 from trtx._store.destination import REPORT, destination
 
 

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from trtx._cases.case import Case
 from trtx._cases.files import read_cases, shipped_cases
 from trtx._cases.options import Options
-from trtx._cases.result import Result, Run
 from trtx._cases.trial import Trial, matching, trials_of
 from trtx._cases.workers import Workers
 from trtx._cli.output import complain, say, warn_of_broken
@@ -14,6 +12,8 @@ from trtx._cli.summary import progress, show_summary, where
 from trtx._errors import TrtxError
 from trtx._plugins.discovery import describe
 from trtx._plugins.registry import Registry, installed
+from trtx._records.case import Case
+from trtx._records.result import Result, Run
 from trtx._store.atomic import write_atomically
 
 

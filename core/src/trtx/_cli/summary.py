@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from trtx._cases.result import Result, Run
 from trtx._cli.output import say
+from trtx._records.result import Result, Run
 
 
 def where(device: str, description: str) -> str:

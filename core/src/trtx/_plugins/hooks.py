@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from pathlib import Path
 
-    from trtx._cases.case import Case
-    from trtx._cases.result import Result, Run
     from trtx._ir.converter import Converter
     from trtx._ir.graph import Graph
     from trtx._ir.kernel import Kernel
     from trtx._passes.rewrites import Rewrite
     from trtx._plugins.registry import Registry
     from trtx._program.device import DeviceKind
+    from trtx._records.case import Case
+    from trtx._records.result import Result, Run
 
 API = 1
 
