@@ -137,3 +137,14 @@ def test_only_fp32_pays_for_short_sums(monkeypatch, precision, longest):
     (layer,) = [layer for layer in model.program.engines[0].network.raw if layer.type == trt.LayerType.CONVOLUTION]
     layer.__class__ = trt.IConvolutionLayer
     assert layer.get_input(0).shape[1] // layer.num_groups == longest
+
+
+@pytest.mark.parametrize(("precision", "error"), [("fp16", 0.05), ("bf16", 0.4)])
+@pytest.mark.parametrize(("type_", "inputs", "taps"), [("conv2d", 24, 1), ("depthwise_conv2d", 1, 5)])
+def test_rounding_a_filter_adds_little_offset_on_a_bright_background(type_, inputs, taps, precision, error):
+    # The weights of each output add up to zero. Rounded each by itself, they give several times this error.
+    weights = np.random.default_rng(0).normal(size=(64, inputs, taps, taps))
+    weights -= weights.mean((1, 2, 3), keepdims=True)
+    x = np.full((1, 64 if inputs == 1 else inputs, 6, 6), 256, FLOAT)
+    graph = convolution(type_, x.shape, {"Filter": weights}, groups=x.shape[1] // inputs)
+    assert np.sqrt(np.square(on_simulator(graph, x, precision)).mean()) < error

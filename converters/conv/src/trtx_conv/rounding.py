@@ -1,0 +1,42 @@
+"""Rounds a filter to half precision so that the errors of each output's weights cancel."""
+
+import numpy as np
+
+from trtx import Array, Net, Tensor
+
+_MOST_WEIGHTS = 1 << 12  # the small filters near the input do the harm, and large ones would slow the build
+_MOST_CHANGES = 8
+_MEAN_OVER_SPREAD = 2.0
+
+
+def balanced(net: Net, filter: Tensor) -> Tensor:
+    """Activations share a large mean, which turns the sum of the errors into an offset of the whole channel.
+
+    Later layers do not average such an offset out, and a recurrent one adds it up over its steps.
+    """
+    exact = filter.value
+    if exact is None or filter.dtype.itemsize != 2 or not 0 < exact.size <= _MOST_WEIGHTS:
+        return filter
+    rows = exact.reshape(len(exact), -1).astype(np.float64)
+    with np.errstate(all="ignore"):
+        nearest = rows.astype(filter.dtype)
+        other = np.nextafter(nearest, np.where(rows > nearest, np.inf, -np.inf).astype(filter.dtype))
+        steps = other.astype(np.float64) - nearest
+        changed = _worth_changing(nearest - rows, np.where((rows != nearest) & np.isfinite(steps), steps, 0))
+    # The others stay exact, so that a filter that does not fit the type is still seen not to.
+    return net.constant(np.where(changed, other, rows).reshape(exact.shape), filter.dtype)
+
+
+def _worth_changing(errors: Array, steps: Array) -> Array:
+    """Which weights take their step to the other neighbour. Each lowers the expected square of its output's error."""
+    rows, changed = np.arange(len(errors)), np.zeros(errors.shape, bool)
+    total = errors.sum(1, keepdims=True)
+    for _ in range(_MOST_CHANGES):
+        costs = steps * (2 * errors + steps + _MEAN_OVER_SPREAD**2 * (2 * total + steps))
+        best = np.where(changed, 0, costs).argmin(1)
+        gains = (costs[rows, best] < 0) & ~changed[rows, best]
+        if not gains.any():
+            break
+        changed[rows, best] |= gains
+        total[:, 0] += gains * steps[rows, best]
+    return changed
