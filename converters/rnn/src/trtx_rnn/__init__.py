@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from trtx import Converter, Draw, converter, hookimpl
-from trtx.ext import Smooth
+from trtx.ext import Peak, Smooth
 from trtx_rnn.loop import convert_rnn
+from trtx_rnn.peaks import rnn_peak
 from trtx_rnn.reference import rnn_reference
 from trtx_rnn.structure import GATES
 
@@ -19,10 +20,11 @@ def _example(draw: Draw) -> dict[str, object]:
     cells, gates = num_layers * directions, GATES[mode] * hidden
     widths = [features if cell < directions else directions * hidden for cell in range(cells)]
     matrices = [[gates, columns] for width in widths for columns in (width, hidden)]
+    weight = draw.choice(draw.weight, draw.tensor)  # an LSTM with constant weights may run as a kernel, not as the loop
     return {
         "input": draw.tensor([steps, batch, features], low=-1, high=1),
         "pre_state": [draw.tensor([cells, batch, hidden], low=-1, high=1) for _ in range(1 + (mode == "LSTM"))],
-        "weight_list": [draw.weight(shape, low=-0.4, high=0.4) for shape in [*matrices, *[[gates]] * len(matrices)]],
+        "weight_list": [weight(shape, low=-0.4, high=0.4) for shape in [*matrices, *[[gates]] * len(matrices)]],
         "sequence_length": lengths,
         "mode": mode,
         "num_layers": num_layers,
@@ -40,7 +42,7 @@ rnn = converter(
     ignores=("DropoutState", "Reserve"),
     examples=_example,
     numerics="heavy",
-    traits=[Smooth()],
+    traits=[Smooth(), Peak(rnn_peak)],
 )(convert_rnn)
 
 

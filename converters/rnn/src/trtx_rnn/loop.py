@@ -7,6 +7,8 @@ import numpy as np
 from trtx import Net, Size, Tensor, trt
 from trtx_rnn.structure import TOO_LONG, Cell, layers
 
+_FEW_UNITS = 8
+
 
 def convert_rnn(
     net: Net,
@@ -77,10 +79,12 @@ def _layer(
     # The states are fp32, so that rounding does not build up over the steps.
     recurrences = [loop.add_recurrence(state.to(np.float32).reshape(sizes).raw) for state in initial]
     states = [net.layer(recurrence) for recurrence in recurrences]
-    recurrent = states[0].to(net.dtype) @ weights
+    recurrent = _product(net, states[0].to(net.dtype), weights)
     recurrent = recurrent if hidden_bias is None else recurrent + hidden_bias
-    current = net.layer(loop.add_iterator(projected.raw))
-    stepped = _step(net, mode, current.to(np.float32), recurrent.to(np.float32), states, sizes)
+    current, recurrent = net.layer(loop.add_iterator(projected.raw)).to(np.float32), recurrent.to(np.float32)
+    if net.precision == "fp16" and projected.dtype == np.float16:
+        recurrent += (current + recurrent) * 0  # the gates would hide an overflow, but they pass NaN on to the results
+    stepped = _step(net, mode, current, recurrent, states, sizes)
     output = stepped[0]
     if valid is not None:
         running = net.layer(loop.add_iterator(valid.raw))
@@ -92,6 +96,15 @@ def _layer(
     outputs.set_input(1, count.raw)
     finals = [net.layer(loop.add_loop_output(state.raw, trt.LoopOutput.LAST_VALUE, 0)) for state in states]
     return net.layer(outputs), finals
+
+
+def _product(net: Net, state: Tensor, weights: Tensor) -> Tensor:
+    """TensorRT-RTX may never finish compiling a loop with a tiny product of one row. Added zeros avoid that."""
+    directions, hidden, gates = weights.sizes
+    if state.shape[1] == 1 and 0 < weights.shape[1] < _FEW_UNITS:
+        state = net.concat([state, net.full([directions, 1, _FEW_UNITS - hidden], 0.0, state.dtype)], 2)
+        weights = net.concat([weights, net.full([directions, _FEW_UNITS - hidden, gates], 0.0, state.dtype)], 1)
+    return state @ weights
 
 
 def _step(

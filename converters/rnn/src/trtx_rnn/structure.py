@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from trtx import Array, Tensor
+from trtx.ext import Magnitude
 
 TOO_LONG = "a SequenceLength is more than the number of steps"
 GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 T = TypeVar("T", Array, Tensor)
+W = TypeVar("W", Array, Tensor, Magnitude)
 
 
-class Cell(Generic[T]):
+class Cell(Generic[W]):
     """One direction of one layer. The list holds every cell's two matrices, and then every cell's two biases."""
 
-    def __init__(self, weight_list: Sequence[T], index: int) -> None:
+    def __init__(self, weight_list: Sequence[W], index: int) -> None:
         biases = len(weight_list) // 2 + 2 * index
-        self.input_weights: T = weight_list[2 * index]
-        self.hidden_weights: T = weight_list[2 * index + 1]
-        self.input_bias: T = weight_list[biases]
-        self.hidden_bias: T = weight_list[biases + 1]
+        self.input_weights: W = weight_list[2 * index]
+        self.hidden_weights: W = weight_list[2 * index + 1]
+        self.input_bias: W = weight_list[biases]
+        self.hidden_bias: W = weight_list[biases + 1]
 
 
 def layers(
