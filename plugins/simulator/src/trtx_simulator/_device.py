@@ -101,7 +101,10 @@ class Simulation:
             name: value.astype(np.float32) if is_float(value.dtype) and value.itemsize == 2 else value
             for name, value in given.items()
         }
-        results = evaluate(self._registry.converters[step.op.type], step.op, wide.__getitem__)
+        try:
+            results = evaluate(self._registry.converters[step.op.type], step.op, wide.__getitem__)
+        except TrtxError as error:  # a rewrite may have made the op, so name the user's, as the GPU does
+            raise type(error)(str(error).replace(str(step.op), step.ops[0], 1)) from error
         if missing := [name for name in step.outputs if name not in results]:
             raise TrtxError(f"{step.op} does not compute {missing[0]!r}, which is needed.")
         step.check(profile, {name: value.shape for name, value in results.items()})
