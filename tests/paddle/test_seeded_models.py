@@ -15,6 +15,8 @@ from seeded import sample_inputs, write_seeded
 from workloads import WORKLOADS
 
 import trtx
+from trtx.ext import installed, is_rtx
+from trtx_deploy._shortfall import explained_error
 
 SHAPES = {
     "picodet_s_pedestrian": [(1, 3, 192, 192), (2, 3, 192, 192)],
@@ -44,6 +46,15 @@ class Seeded:
     """Inputs of each shape, and last other values of the first shape."""
     expected: list
 
+    def gpu_bound(self, index):
+        """The bound of `trtx verify` in fp32 on TensorRT-RTX, for one of the feeds."""
+        graph = self.graph.with_outputs(self.inner or self.graph.outputs)
+        right = trtx.reference(graph, self.feeds[index])
+        return max(FP32_ERROR, explained_error(graph, self.feeds[index], right, installed()))
+
+    def bound(self, index, device):
+        return self.gpu_bound(index) if is_rtx() and device == "cuda" else FP32_ERROR
+
 
 @pytest.fixture(scope="module", params=SHAPES)
 def seeded(request, paddle, shared, tmp_path_factory):
@@ -61,7 +72,8 @@ def seeded(request, paddle, shared, tmp_path_factory):
         dict(zip([*graph.outputs, *inner], run, strict=True)) for run in run_in_paddle(paddle, graph_file, feeds, inner)
     ]
     seeded = Seeded(name, graph_file, graph, inner, feeds, expected)
-    save_cases(seeded, folder)
+    if os.environ.get("TRTX_SAVE_CASES"):
+        save_cases(seeded, folder)
     return seeded
 
 
@@ -89,11 +101,12 @@ def save_cases(seeded, folder):
         case["inputs"] = ranges
         # Near scores change places: in fp16 among boxes, and even in fp32 at one pixel of a hundred thousand.
         exact = seeded.inner if seeded.name not in DETECTORS and seeded.inner else list(seeded.expected[index])
-        cases.append({**case, "precisions": ["fp32"], "outputs": exact})
+        tolerance = {"fp32": {"rel_l2": seeded.gpu_bound(index)}}
+        cases.append({**case, "precisions": ["fp32"], "outputs": exact, "tolerance": tolerance})
         cases.append({**case, "precisions": ["fp16"], "outputs": seeded.inner or list(seeded.graph.outputs)})
     defaults = {
         "model": f"models/{seeded.name}",
-        "tolerance": {"fp32": {"rel_l2": FP32_ERROR}, "fp16": {"rel_l2": FP16_ERROR}},
+        "tolerance": {"fp16": {"rel_l2": FP16_ERROR}},
         "expect": {"fallback_ops": 0},
     }
     (folder / f"{seeded.name}.toml").write_text(tomlkit.dumps({"defaults": defaults, "case": cases}))
@@ -103,22 +116,22 @@ def relative_error(got, right):
     return np.linalg.norm(got.astype(np.float64) - right) / np.linalg.norm(right)
 
 
-def assert_same(outputs, expected, inner):
+def assert_same(outputs, expected, inner, bound):
     for name, got in outputs.items():
         right = expected[name]
         assert (got.dtype, got.shape) == (right.dtype, right.shape), name
         if right.dtype.kind != "f" and len(inner) == 1:  # another class may win only where Paddle's scores tie
             scores = expected[inner[0]]
             chosen = np.take_along_axis(scores, got[:, None], axis=1)[:, 0]
-            np.testing.assert_allclose(chosen, scores.max(axis=1), rtol=0, atol=FP32_ERROR * scores.std())
+            np.testing.assert_allclose(chosen, scores.max(axis=1), rtol=0, atol=bound * scores.std())
         elif right.dtype.kind != "f":
             np.testing.assert_array_equal(got, right, name)
         elif inner and name not in inner:  # rows of class, score and corners
             np.testing.assert_array_equal(got[:, 0], right[:, 0], name)
-            assert relative_error(got[:, 1], right[:, 1]) <= FP32_ERROR, name
-            np.testing.assert_allclose(got[:, 2:], right[:, 2:], rtol=FP32_ERROR, atol=0.05, err_msg=name)
+            assert relative_error(got[:, 1], right[:, 1]) <= bound, name
+            np.testing.assert_allclose(got[:, 2:], right[:, 2:], rtol=bound, atol=0.05, err_msg=name)
         else:
-            assert relative_error(got, right) <= FP32_ERROR, name
+            assert relative_error(got, right) <= bound, name
 
 
 def test_paddles_outputs_depend_on_the_input(seeded):
@@ -140,7 +153,7 @@ def test_static_shapes_give_paddles_outputs(seeded, device):
     feed = seeded.feeds[0]
     shapes = {name: array.shape for name, array in feed.items()}
     with trtx.compile(seeded.graph, shapes=shapes, device=device, fallback="error", cache=False) as model:
-        assert_same(model.run(feed), seeded.expected[0], seeded.inner)
+        assert_same(model.run(feed), seeded.expected[0], seeded.inner, seeded.bound(0, device))
 
 
 def test_dynamic_shapes_give_paddles_outputs(seeded, device):
@@ -148,5 +161,6 @@ def test_dynamic_shapes_give_paddles_outputs(seeded, device):
     shapes = {name: (small[name].shape, small[name].shape, large[name].shape) for name in small}
     graph = seeded.graph.with_outputs(seeded.expected[0])
     with trtx.compile(graph, shapes=shapes, device=device, fallback="error", cache=False) as model:
-        for feed, expected in zip(seeded.feeds[1:], seeded.expected[1:], strict=True):
-            assert_same(model.run(feed), expected, seeded.inner)
+        for index in (1, 2):
+            outputs = model.run(seeded.feeds[index])
+            assert_same(outputs, seeded.expected[index], seeded.inner, seeded.bound(index, device))
