@@ -9,10 +9,12 @@ from trtx._ir.printing import show_graph
 from trtx._ir.reference import blaming, evaluate
 from trtx._ir.traits import (
     NO_LARGER,
+    WITHIN_ONE,
     Affine,
     Carries,
     Competes,
     Expects,
+    Fills,
     Filter,
     Jumps,
     Magnitude,
@@ -72,6 +74,7 @@ __all__ = [
     "NO_LARGER",
     "PRECISIONS",
     "REPORT",
+    "WITHIN_ONE",
     "Affine",
     "Buffer",
     "BuiltFile",
@@ -86,6 +89,7 @@ __all__ = [
     "Executable",
     "Expects",
     "FileKind",
+    "Fills",
     "Filter",
     "Finding",
     "HostStep",

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import NO_LARGER, Carries, Jumps, Peak, Pointwise, Rectifies
+from trtx.ext import NO_LARGER, WITHIN_ONE, Carries, Jumps, Peak, Pointwise, Rectifies
 from trtx_activations._common import any_input, follows_float_input
 
 Kind = trt.ActivationType
@@ -108,7 +108,7 @@ def prelu_examples(draw: Draw) -> dict[str, object]:
     "prelu",
     reference=prelu_reference,
     examples=prelu_examples,
-    traits=[Carries(), Peak(lambda x, alpha: x * max(alpha, 1))],
+    traits=[Carries(keeps_all=lambda x, alpha: alpha.value is not None), Peak(lambda x, alpha: x * max(alpha, 1))],
 )
 def prelu(net: Net, x: Tensor, alpha: Tensor, *, mode: str, data_format: str) -> Tensor:
     shape = _slope_shape(x.shape, alpha.shape, mode, data_format)
@@ -129,7 +129,7 @@ def hard_sigmoid_reference(x: Array, *, slope: float = 0.2, offset: float = 0.5)
     reference=hard_sigmoid_reference,
     examples=any_input(slope=(0.05, 1), offset=(0, 1)),
     numerics="bounded",
-    traits=[Pointwise(), Peak(lambda x: 1)],
+    traits=[Pointwise(), WITHIN_ONE],
 )
 def hard_sigmoid(net: Net, x: Tensor, *, slope: float, offset: float) -> Tensor:
     return net.keep_nan(net.activation(x, Kind.HARD_SIGMOID, alpha=slope, beta=offset), x)

@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import NO_LARGER, Carries, Peak, Pointwise, Smooth
+from trtx.ext import NO_LARGER, WITHIN_ONE, Carries, Peak, Pointwise, Smooth
 from trtx_activations._common import any_input, exact, in_fp32
 
 Kind = trt.ActivationType
 _LINEAR_FROM = 17.0  # from here on, softplus(x) is x in fp32
+_SQUASHES = (Pointwise(), Smooth(), WITHIN_ONE)
+_GATES = (Pointwise(), Smooth(), Carries(), NO_LARGER)  # the input times a factor from 0 to 1
 
 
 def sigmoid_reference(x: Array) -> Array:
@@ -21,7 +23,7 @@ def sigmoid_reference(x: Array) -> Array:
     reference=sigmoid_reference,
     examples=any_input(),
     numerics="bounded",
-    traits=[Pointwise(), Smooth(), Peak(lambda x: 1)],
+    traits=_SQUASHES,
 )
 def sigmoid(net: Net, x: Tensor) -> Tensor:
     return net.activation(x, Kind.SIGMOID)
@@ -31,7 +33,7 @@ def silu_reference(x: Array) -> Array:
     return x * sigmoid_reference(x)
 
 
-@converter("silu", reference=silu_reference, examples=any_input(), traits=[Pointwise(), Smooth(), Carries(), NO_LARGER])
+@converter("silu", reference=silu_reference, examples=any_input(), traits=_GATES)
 def silu(net: Net, x: Tensor) -> Tensor:
     return x * net.activation(x, Kind.SIGMOID)
 
@@ -41,7 +43,7 @@ def swish_reference(x: Array, *, beta: float = 1.0) -> Array:
     return silu_reference(x)
 
 
-swish = converter("swish", reference=swish_reference, examples=any_input(), traits=silu.traits)(silu.convert)
+swish = converter("swish", reference=swish_reference, examples=any_input(), traits=_GATES)(silu.convert)
 
 
 def tanh_reference(x: Array) -> Array:
@@ -53,7 +55,7 @@ def tanh_reference(x: Array) -> Array:
     reference=tanh_reference,
     examples=any_input(),
     numerics="bounded",
-    traits=[Pointwise(), Smooth(), Peak(lambda x: 1)],
+    traits=_SQUASHES,
 )
 def tanh(net: Net, x: Tensor) -> Tensor:
     return net.activation(x, Kind.TANH)
@@ -94,7 +96,7 @@ def softsign_reference(x: Array) -> Array:
     reference=softsign_reference,
     examples=any_input(),
     numerics="bounded",
-    traits=[Pointwise(), Peak(lambda x: 1)],
+    traits=[Pointwise(), WITHIN_ONE],
 )
 def softsign(net: Net, x: Tensor) -> Tensor:
     return net.activation(x, Kind.SOFTSIGN)
@@ -114,7 +116,12 @@ def softplus_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(draw.shape(), avoid=[threshold / beta]), "beta": beta, "threshold": threshold}
 
 
-@converter("softplus", reference=softplus_reference, examples=softplus_examples, traits=[Pointwise(), Smooth()])
+@converter(
+    "softplus",
+    reference=softplus_reference,
+    examples=softplus_examples,
+    traits=[Pointwise(), Smooth(), Peak(lambda x, *, beta: x + 1 / abs(beta) if beta else None)],
+)
 def softplus(net: Net, x: Tensor, *, beta: float, threshold: float) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         scaled = x if beta == 1 else x * beta
@@ -170,9 +177,7 @@ def gelu_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(draw.shape()), "approximate": draw.boolean()}
 
 
-@converter(
-    "gelu", reference=gelu_reference, examples=gelu_examples, traits=[Pointwise(), Smooth(), Carries(), NO_LARGER]
-)
+@converter("gelu", reference=gelu_reference, examples=gelu_examples, traits=_GATES)
 def gelu(net: Net, x: Tensor, *, approximate: bool) -> Tensor:
     kind = Kind.GELU_TANH if approximate else Kind.GELU_ERF
     return in_fp32(x, lambda wide: net.activation(wide, kind))  # the layer doubles x on the way, which overflows fp16
@@ -197,7 +202,10 @@ def selu_reference(x: Array, *, scale: float = 1.0507009873554805, alpha: float 
 
 
 @converter(
-    "selu", reference=selu_reference, examples=any_input(scale=(1.01, 2), alpha=(0, 2)), traits=[Pointwise(), Smooth()]
+    "selu",
+    reference=selu_reference,
+    examples=any_input(scale=(1.01, 2), alpha=(0, 2)),
+    traits=[Pointwise(), Smooth(), Peak(lambda x, *, scale, alpha: abs(scale) * max(x, abs(alpha)))],
 )
 def selu(net: Net, x: Tensor, *, scale: float, alpha: float) -> Tensor:
     return net.activation(x, Kind.SELU, alpha=alpha, beta=scale)
@@ -207,7 +215,12 @@ def celu_reference(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x < 0, alpha * np.expm1(exact(x) / alpha), x)
 
 
-@converter("celu", reference=celu_reference, examples=any_input(alpha=(0.2, 3)), traits=[Pointwise()])
+@converter(
+    "celu",
+    reference=celu_reference,
+    examples=any_input(alpha=(0.2, 3)),
+    traits=[Pointwise(), Peak(lambda x, *, alpha: x if alpha > 0 else None)],
+)
 def celu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
     return in_fp32(x, lambda x: net.where(x < 0, (net.unary(x / alpha, trt.UnaryOperation.EXP) - 1) * alpha, x))
 

@@ -3,10 +3,12 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import Carries, Competes, Peak, Smooth
+from trtx.ext import WITHIN_ONE, Competes, Peak, Smooth
 from trtx_activations._common import exact, in_fp32
 
 _FLOOR = -64.0  # Paddle raises a logit that is further below the largest to this
+_ALONG_AXIS = Competes(lambda x, *, axis: axis)
+_LOG_OF_MOST = 44.0  # no row has more than 2**63 elements
 
 
 def _shifted(x: Array, axis: int) -> Array:
@@ -35,14 +37,18 @@ def examples(draw: Draw) -> dict[str, object]:
     reference=softmax_reference,
     examples=examples,
     numerics="bounded",
-    traits=[Smooth(), Peak(lambda x: 1), Competes(lambda x, *, axis: axis)],
+    traits=[Smooth(), WITHIN_ONE, _ALONG_AXIS],
 )
 def softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
     return net.softmax(x, axis)
 
 
 @converter(
-    "log_softmax", reference=log_softmax_reference, examples=examples, numerics="bounded", traits=[Smooth(), Carries()]
+    "log_softmax",
+    reference=log_softmax_reference,
+    examples=examples,
+    numerics="bounded",
+    traits=[Smooth(), Peak(lambda x: _LOG_OF_MOST - _FLOOR), _ALONG_AXIS],
 )
 def log_softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
     def formula(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Ops on the patches that a convolution would see: unfold, and deformable convolution."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
-from trtx.ext import Moves
+from trtx.ext import Magnitude, Moves, Peak
 from trtx_image._sampling import sample, sample_reference
 from trtx_image._sizes import along, check_positive, check_rank, clamp, require, require_equal
 
@@ -182,6 +183,12 @@ def _deformable_conv(
     return out.reshape([batch, filters, rows, columns])
 
 
+def _deformable_peak(x: float, offset: float, filter: Magnitude, mask: float | None) -> float | None:
+    """It covers the masked samples too, which are computed on the way."""
+    terms = filter.type.shape[1:]
+    return None if -1 in terms else x * (1 if mask is None else mask) * max(filter * math.prod(terms), 1)
+
+
 def _deformable_op(op: str, *, masked: bool) -> Converter:
     return converter(
         op,
@@ -190,6 +197,7 @@ def _deformable_op(op: str, *, masked: bool) -> Converter:
         numerics="heavy",
         examples=partial(_deformable_examples, masked=masked),
         limits="The filter's shape must be fixed.",
+        traits=[Peak(_deformable_peak)],
     )(_deformable_conv)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, Unsupported, converter, trt
-from trtx.ext import NO_LARGER
+from trtx.ext import NO_LARGER, Jumps
 from trtx_image._sampling import sample
 from trtx_image._sizes import check_positive, check_rank, clamp, require_equal, scalar
 
@@ -86,7 +86,7 @@ def _examples(draw: Draw) -> dict[str, object]:
     infer=_infer,
     examples=_examples,
     limits="With a sampling_ratio below 1 it runs as a CUDA kernel, not as layers.",
-    traits=[NO_LARGER],
+    traits=[NO_LARGER, Jumps(only=("ROIs",))],  # a box decides the number of samples, and which are outside
 )
 def roi_align(
     net: Net,

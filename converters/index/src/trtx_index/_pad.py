@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Carries, Peak
+from trtx.ext import Fills
 from trtx_index._arguments import integers, number_type
 
+_FILLS = Fills(lambda *inputs, pad_value: [pad_value])
 # Paddle's modes, as NumPy and TensorRT call them.
 _MODES = {
     "constant": ("constant", "FILL"),
@@ -87,7 +88,7 @@ def _pad_examples(draw: Draw) -> dict[str, object]:
     "pad",
     reference=pad_reference,
     examples=_pad_examples,
-    traits=[Carries(keeps_all=False), Peak(lambda x, given, *, pad_value: max(x, abs(pad_value), given or 0))],
+    traits=[_FILLS],
 )
 def pad(net: Net, x: Tensor, value: Tensor | None = None, *, paddings: Sequence[int], pad_value: float) -> Tensor:
     return _padded(net, x, _pairs(paddings, x.ndim), "constant", pad_value if value is None else value)
@@ -125,7 +126,7 @@ def pad2d_reference(
     "pad2d",
     reference=pad2d_reference,
     examples=lambda draw: _image_examples(draw, "HW", ("constant", "reflect", "edge"), "pad_value", "float32"),
-    traits=[Carries(keeps_all=False), Peak(lambda x, widths, *, pad_value: max(x, abs(pad_value)))],
+    traits=[_FILLS],
 )
 def pad2d(
     net: Net,
@@ -162,7 +163,7 @@ def _pad3d_examples(draw: Draw) -> dict[str, object]:
     "pad3d",
     reference=pad3d_reference,
     examples=_pad3d_examples,
-    traits=[Carries(keeps_all=False), Peak(lambda x, widths, *, value: max(x, abs(value)))],
+    traits=[Fills(lambda *inputs, value: [value])],
 )
 def pad3d(
     net: Net,

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import Carries
+from trtx.ext import Carries, Peak
 from trtx_index._arguments import example_index, from_front, number_type
 from trtx_index._gather import elements
 from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start
@@ -23,6 +23,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "amax": np.maximum,
     "amin": np.minimum,
 }
+_EXTREMES = ("amax", "amin")
 _OPERATIONS: dict[np.ufunc, str] = {np.add: "SUM", np.multiply: "PROD", np.maximum: "MAX", np.minimum: "MIN"}
 
 
@@ -93,7 +94,16 @@ def _scatter_examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("scatter", reference=scatter_reference, examples=_scatter_examples, limits=_COST)
+@converter(
+    "scatter",
+    reference=scatter_reference,
+    examples=_scatter_examples,
+    limits=_COST,
+    traits=[
+        Carries(keeps_all=False),
+        Peak(lambda x, ids, updates, *, overwrite: max(x, updates) if overwrite else None),
+    ],
+)
 def scatter(net: Net, x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool, from_end: bool) -> Tensor:
     index = from_start(as_list(ids), x.size(0), from_end=from_end)
     if not index.ndim:
@@ -194,6 +204,10 @@ def _put_along_axis_examples(draw: Draw) -> dict[str, object]:
     outputs=("Result",),
     examples=_put_along_axis_examples,
     limits=_COST,
+    traits=[
+        Carries(keeps_all=False, when=lambda *inputs, Reduce: Reduce not in _EXTREMES),
+        Peak(lambda x, index, value, *, Reduce: max(x, value) if Reduce in ("assign", *_EXTREMES) else None),
+    ],
 )
 def put_along_axis(
     net: Net,

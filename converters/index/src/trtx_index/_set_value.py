@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter
+from trtx.ext import Fills
 from trtx_index._arguments import from_front, integers
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SET_VALUE, Span, Window, example_window
 
@@ -109,7 +110,11 @@ def _examples(draw: Draw) -> dict[str, object]:
     return {"input": draw.tensor(shape, dtype), "value_tensor": value, **arguments}
 
 
-@converter("set_value", reference=set_value_reference, examples=_examples)
+def _fillers(*inputs: object, **attrs: Any) -> list[float]:
+    return [number for name in _VALUE_LISTS for number in attrs[name]]
+
+
+@converter("set_value", reference=set_value_reference, examples=_examples, traits=[Fills(_fillers)])
 def set_value(
     net: Net, x: Tensor, given: Tensor | None = None, *tensor_lists: list[Tensor] | None, **attrs: Any
 ) -> Tensor:

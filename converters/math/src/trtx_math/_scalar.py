@@ -59,7 +59,7 @@ def scale_(
     if not x.is_float:
         scale, bias = int(scale), int(bias)
     if bias and not bias_after_scale:
-        y += bias
+        y = (y.to(np.float32) if y.dtype == np.float16 else y) + bias  # the sum may overflow where the result fits
     if scale_tensor is not None:
         y *= scale_tensor.reshape([]).to(y.dtype)
     elif scale != 1:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import NO_LARGER, Carries, Jumps, Peak, Pointwise, Smooth, Trait, is_float
+from trtx.ext import NO_LARGER, WITHIN_ONE, Carries, Jumps, Peak, Pointwise, Smooth, Trait, is_float
 
 Formula = Callable[[Tensor], Tensor]
 Unary = trt.UnaryOperation
 _SERIES_BELOW = 1e-2  # three terms of a series are then as exact as fp32
 _BOUNDED: dict[str, Any] = {"numerics": "bounded"}
 _GROWS: dict[str, Any] = {"wide": ("Out",)}  # overflows fp16 on ordinary inputs
+_ANGLE = (Smooth(), Peak(lambda x: math.pi))
+_UNIT = (Smooth(), WITHIN_ONE)
 _POLE = Peak(lambda x: math.inf)
 _PERIODIC: dict[str, Any] = {"wide": ("X",), "numerics": "bounded"}  # a large angle in fp16 has lost its phase
 
@@ -124,15 +126,15 @@ def round_(net: Net, x: Tensor, *, decimals: int, half_to_even: bool) -> Tensor:
 
 
 CONVERTERS = [
-    _real("acos", np.arccos, within=(-0.98, 0.98), **_BOUNDED),
+    _real("acos", np.arccos, within=(-0.98, 0.98), traits=_ANGLE, **_BOUNDED),
     _real("acosh", np.arccosh, within=(1.1, 200)),
-    _real("asin", np.arcsin, within=(-0.98, 0.98), **_BOUNDED),
+    _real("asin", np.arcsin, within=(-0.98, 0.98), traits=_ANGLE, **_BOUNDED),
     _real("asinh", np.arcsinh, lambda x: x.net.unary(abs(x), Unary.ASINH) * _sign(x)),  # no cancellation below zero
-    _real("atan", np.arctan, **_BOUNDED),
+    _real("atan", np.arctan, traits=_ANGLE, **_BOUNDED),
     _real("atanh", np.arctanh, within=(-0.95, 0.95)),
-    _real("cos", np.cos, within=(-20, 20), **_PERIODIC),
+    _real("cos", np.cos, within=(-20, 20), traits=_UNIT, **_PERIODIC),
     _real("cosh", np.cosh, within=(-10, 10), **_GROWS),
-    _real("erf", _erf, **_BOUNDED),
+    _real("erf", _erf, traits=_UNIT, **_BOUNDED),
     _real("exp", np.exp, within=(-20, 10), **_GROWS),
     _real("expm1", np.expm1, _expm1, (-20, 10), **_GROWS),
     _real("log", np.log, within=(0.01, 1000)),
@@ -147,15 +149,15 @@ CONVERTERS = [
         (0.01, 1000),
         [_POLE],
     ),
-    _real("sin", np.sin, within=(-20, 20), **_PERIODIC),
+    _real("sin", np.sin, within=(-20, 20), traits=_UNIT, **_PERIODIC),
     _real("sinh", np.sinh, within=(-10, 10), **_GROWS),
-    _real("sqrt", np.sqrt, within=(0, 1000), traits=[Carries()]),
+    _real("sqrt", np.sqrt, within=(0, 1000), traits=[Carries(), Peak(lambda x: math.sqrt(x))]),
     _real("tan", np.tan, within=(-1.4, 1.4), wide=("X",)),
     _any_type("abs", np.abs, abs, Carries(), NO_LARGER),
     _any_type("isfinite_v2", np.isfinite, lambda x: ~(_is(Unary.ISNAN)(x) | _is(Unary.ISINF)(x))),
     _any_type("isinf_v2", np.isinf, _is(Unary.ISINF)),
     _any_type("isnan_v2", np.isnan, _is(Unary.ISNAN)),
-    _any_type("sign", np.sign, _sign, Jumps(), **_BOUNDED),
+    _any_type("sign", np.sign, _sign, Jumps(), WITHIN_ONE, **_BOUNDED),
     _any_type("square", np.square, lambda x: x * x, Carries(), Peak(lambda x: x * x), **_GROWS),
     _rounding("ceil", np.ceil),
     _rounding("floor", np.floor),

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Carries, Magnitude, Peak, Smooth
+from trtx.ext import Carries, Peak, Smooth
 from trtx_norm.channels import channel_axis, per_channel
 
 T = TypeVar("T", Array, Tensor)
@@ -85,10 +85,13 @@ def layer_norm_reference(
     return (y if bias is None else y + bias.reshape(x.shape[begin_norm_axis:])).astype(x.dtype)
 
 
-def _layer_norm_peak(x: Magnitude, scale: float | None, bias: float | None, *, begin_norm_axis: int) -> float:
+def _peak(sizes: Sequence[int], scale: float | None, bias: float | None) -> float:
     """No element lies further from the mean than the square root of their number, in standard deviations."""
-    sizes = x.type.shape[begin_norm_axis:]
     return (math.inf if -1 in sizes else math.sqrt(math.prod(sizes))) * (1 if scale is None else scale) + (bias or 0)
+
+
+_LAYER_PEAK = Peak(lambda x, scale, bias, *, begin_norm_axis: _peak(x.type.shape[begin_norm_axis:], scale, bias))
+_SAMPLE_PEAK = Peak(lambda x, scale, bias: _peak(x.type.shape[1:], scale, bias))
 
 
 def _layer_norm_example(draw: Draw) -> dict[str, object]:
@@ -103,7 +106,7 @@ def _layer_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("Mean", "Variance"),
     examples=_layer_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Carries(), Peak(_layer_norm_peak)],
+    traits=[Smooth(), Carries(), _LAYER_PEAK],
 )
 def layer_norm(
     net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
@@ -147,7 +150,7 @@ def _group_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("Mean", "Variance"),
     examples=_group_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Carries()],
+    traits=[Smooth(), Carries(), _SAMPLE_PEAK],
 )
 def group_norm(
     net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, groups: int, epsilon: float, data_layout: str
@@ -179,7 +182,7 @@ def _instance_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("SavedMean", "SavedVariance"),
     examples=_instance_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Carries()],
+    traits=[Smooth(), Carries(), _SAMPLE_PEAK],
 )
 def instance_norm(net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float) -> Tensor:
     channels = x.size(channel_axis(x.ndim, "NCHW"))

@@ -1,9 +1,11 @@
 """Norms that divide by a sum of squares, which is taken in fp32."""
 
+import math
+
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import Smooth
+from trtx.ext import Magnitude, Peak, Smooth
 from trtx_norm.channels import channel_axis
 
 
@@ -34,8 +36,17 @@ def _lrn_example(draw: Draw) -> dict[str, object]:
     }
 
 
+def _lrn_peak(x: float, *, k: float, alpha: float, beta: float) -> float:
+    return x / math.pow(k, beta) if k > 0 and alpha >= 0 and beta >= 0 else math.inf
+
+
 @converter(
-    "lrn", reference=lrn_reference, ignores=("MidOut",), examples=_lrn_example, numerics="bounded", traits=[Smooth()]
+    "lrn",
+    reference=lrn_reference,
+    ignores=("MidOut",),
+    examples=_lrn_example,
+    numerics="bounded",
+    traits=[Smooth(), Peak(_lrn_peak)],
 )
 def lrn(net: Net, x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: str) -> Tensor:
     axis, x = channel_axis(x.ndim, data_format), x.to(np.float32)
@@ -58,13 +69,18 @@ def _norm_example(draw: Draw) -> dict[str, object]:
     return {"x": x, "axis": draw.axis(len(shape)), "epsilon": draw.choice(1e-10, 0.5)}
 
 
+def _norm_peaks(x: Magnitude, *, axis: int, epsilon: float) -> tuple[float, float]:
+    count = x.type.shape[axis]
+    return 1, math.inf if count < 0 else math.sqrt(count * x * x + abs(epsilon))
+
+
 @converter(
     "norm",
     reference=norm_reference,
     outputs=("Out", "Norm"),
     examples=_norm_example,
     numerics="bounded",
-    traits=[Smooth()],
+    traits=[Smooth(), Peak(_norm_peaks)],
 )
 def norm(net: Net, x: Tensor, *, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
     x = x.to(np.float32)

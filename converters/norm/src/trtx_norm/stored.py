@@ -106,6 +106,11 @@ def _batch_norm_peak(x: Magnitude, *given: Magnitude | None, epsilon: float, **a
     return float(np.max(np.abs(factor) * x + np.abs(shift), initial=0))
 
 
+def _has_stored_statistics(x: TensorType, mean: TensorType, variance: TensorType, *others: TensorType | None) -> bool:
+    """A variance that is computed may overflow, and its factor of zero then hides that."""
+    return mean.value is not None and variance.value is not None
+
+
 def _trained_peak(x: TensorType, mean: TensorType, variance: TensorType, *others: TensorType | None) -> float:
     if mean.value is None or variance.value is None:
         return 0.0
@@ -121,7 +126,7 @@ BATCH_NORMS = [
         slots={"momentum_tensor": "MomentumTensor"},
         examples=_batch_norm_example,
         numerics="bounded",
-        traits=[Carries(), Peak(_batch_norm_peak), Expects(_trained_peak)],
+        traits=[Carries(when=_has_stored_statistics), Peak(_batch_norm_peak), Expects(_trained_peak)],
     )(batch_norm)
     for op in ("batch_norm", "sync_batch_norm")
 ]

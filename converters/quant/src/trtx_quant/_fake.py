@@ -1,12 +1,13 @@
 """Ops that quantise and dequantise at once, as quantisation-aware training leaves them in a model."""
 
+import math
 from typing import TypeVar
 
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter
-from trtx.ext import Moves, Smooth
-from trtx_quant._grid import Grid, abs_max, abs_max_of, channel_shape, grid_examples
+from trtx.ext import NO_LARGER, Carries, Peak
+from trtx_quant._grid import ROUNDS, Grid, abs_max, abs_max_of, channel_shape, grid_examples
 
 T = TypeVar("T", Array, Tensor)
 _WITH_SCALE = ("Out", "OutScale")
@@ -46,7 +47,7 @@ def abs_max_reference(x: Array, *, bit_length: int = 8, round_type: int = 1) -> 
     reference=abs_max_reference,
     outputs=_WITH_SCALE,
     examples=_tie_free,
-    traits=[Smooth()],
+    traits=[ROUNDS, NO_LARGER],
 )
 def by_abs_max(net: Net, x: Tensor, *, bit_length: int, round_type: int) -> tuple[Tensor, Tensor]:
     return _by_own_scale(x, Grid.of(bit_length, round_type), -1)
@@ -69,7 +70,7 @@ def channel_wise_reference(
     reference=channel_wise_reference,
     outputs=_WITH_SCALE,
     examples=lambda draw: {**_tie_free(draw, 2), "quant_axis": draw.choice(0, 1)},
-    traits=[Smooth()],
+    traits=[ROUNDS, NO_LARGER],
 )
 def channel_wise(net: Net, x: Tensor, *, quant_axis: int, bit_length: int, round_type: int) -> tuple[Tensor, Tensor]:
     return _by_own_scale(x, Grid.of(bit_length, round_type), _channel_axis(quant_axis))
@@ -100,6 +101,11 @@ def by_average_examples(draw: Draw) -> dict[str, object]:
     )
 
 
+def _by_average_peak(x: float, in_scale: float, *state: float | None, is_test: bool) -> float:
+    """The lowest level lies one step beyond the scale, and a step is at most the scale."""
+    return max([2 * in_scale, *filter(None, state)]) if is_test else math.inf
+
+
 @converter(
     "fake_quantize_dequantize_moving_average_abs_max",
     reference=by_average_reference,
@@ -107,7 +113,7 @@ def by_average_examples(draw: Draw) -> dict[str, object]:
     examples=by_average_examples,
     wide=("InScale",),
     numerics="bounded",
-    traits=[Smooth()],
+    traits=[ROUNDS, Peak(_by_average_peak)],
 )
 def by_average(
     net: Net,
@@ -144,12 +150,16 @@ def observer_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(draw.shape()), "in_accum": accum, "in_state": state, "is_test": draw.boolean()}
 
 
+def _observer_peak(*inputs: float | None, is_test: bool) -> float | None:
+    return max(one or 0 for one in inputs) if is_test else None
+
+
 @converter(
     "moving_average_abs_max_scale",
     reference=observer_reference,
     outputs=_WITH_STATE,
     examples=observer_examples,
-    traits=[Moves(keeps_all=True)],
+    traits=[Carries(when=lambda *inputs, is_test: is_test), Peak(_observer_peak)],
 )
 def observer(
     net: Net, x: Tensor, in_accum: Tensor | None, in_state: Tensor | None, *, moving_rate: float, is_test: bool

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtx import Array, Draw, Tensor, trt
-from trtx.ext import is_rtx
+from trtx.ext import Smooth, is_rtx
 
 _ZERO_BELOW, _EPSILON = np.float32(1e-30), np.float32(1e-6)  # Paddle's guard against a scale of 0
+
+ROUNDS = Smooth()
+"""Rounding to a level jumps, but by one level, which a quantised model is trained to bear. So rewrites may go on."""
 
 
 def _fp32(x: Array) -> Array:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Op, Tensor, converter
-from trtx.ext import Editor, Smooth, is_float, rewrite
-from trtx_quant._grid import Grid, channel_shape, grid_examples
+from trtx.ext import Editor, Peak, is_float, rewrite
+from trtx_quant._grid import ROUNDS, Grid, channel_shape, grid_examples
 
 _SCALES = "Scale must have one value for each index along quant_axis, or just one if that is -1"
 _TRAINING = "is_test is false, so it learns its scale as it runs: export the model after model.eval()"
@@ -65,6 +65,12 @@ def _linear(
         grid = grid_of({"is_test": is_test, "bit_length": bit_length, "round_type": round_type, "qmax": qmax})
         return compute(grid, x, scale.reshape(shape)).astype(x.dtype if is_float(x.dtype) else scale.dtype)
 
+    def peak(x: float, scale: float, *unused: object, only_observer: bool, **attrs: Any) -> float:
+        if only_observer:
+            return x
+        top = grid_of(attrs).top
+        return top + 1 if op == "quantize_linear" else x * scale / max(top, 1)
+
     @converter(
         op,
         reference=reference,
@@ -73,7 +79,7 @@ def _linear(
         examples=_examples,
         wide=("Scale",),
         numerics="bounded",
-        traits=[Smooth()],
+        traits=[Peak(peak), *[ROUNDS] * (op == "quantize_linear")],
     )
     def convert(
         net: Net, x: Tensor, scale: Tensor, *unused: object, quant_axis: int, only_observer: bool, **attrs: Any

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import NO_LARGER, Carries, Smooth, Trait, is_float
+from trtx.ext import NO_LARGER, Carries, Peak, Smooth, Trait, is_float
 from trtx_reduce._common import accumulator, checked_axes, from_var_type, small_values, some_axes, widened
 
 Reduce, Unary = trt.ReduceOperation, trt.UnaryOperation
 Axes = tuple[int, ...]
 Layers = Callable[[Tensor, Axes, bool], Tensor]
 _NUMBERS = ("float32", "int32", "int64")
+_LOG_OF_MOST = 44.0  # no tensor has more than 2**63 elements
 _TRAITS: dict[str, list[Trait]] = {
     "reduce_sum": [Carries()],
     "reduce_prod": [Carries()],
@@ -130,7 +131,12 @@ def logsumexp_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape), "axis": some_axes(draw, len(shape)), "keepdim": draw.boolean()}
 
 
-@converter("logsumexp", reference=logsumexp_reference, examples=logsumexp_examples, traits=[Smooth()])
+@converter(
+    "logsumexp",
+    reference=logsumexp_reference,
+    examples=logsumexp_examples,
+    traits=[Smooth(), Peak(lambda x: x + _LOG_OF_MOST)],
+)
 def logsumexp(net: Net, x: Tensor, *, axis: Sequence[int], keepdim: bool, reduce_all: bool) -> Tensor:
     axes, wide = checked_axes(axis, x.ndim, everything=reduce_all), x.to(np.float32)
     peak = net.reduce(wide, Reduce.MAX, axes, keepdims=True)
@@ -168,7 +174,13 @@ def p_norm_examples(draw: Draw) -> dict[str, object]:
     }
 
 
-@converter("p_norm", reference=p_norm_reference, examples=p_norm_examples, wide=("Out",), traits=[Smooth()])
+@converter(
+    "p_norm",
+    reference=p_norm_reference,
+    examples=p_norm_examples,
+    wide=("Out",),
+    traits=[Carries(when=lambda x, *, porder: 0 < porder < math.inf)],
+)
 def p_norm(net: Net, x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
     def fold(terms: Tensor) -> Tensor:
         return net.reduce(terms, Reduce.SUM, axes, keepdims=keepdim)

@@ -58,7 +58,7 @@ def _dropout_examples(draw: Draw) -> dict[str, object]:
     reference=dropout_reference,
     ignores=("Mask",),
     examples=_dropout_examples,
-    traits=[Pointwise(), NO_LARGER],
+    traits=[Pointwise(), Carries(), NO_LARGER],
 )
 def dropout(
     net: Net, x: Tensor, seed_tensor: Tensor | None = None, *, dropout_prob: float, dropout_implementation: str

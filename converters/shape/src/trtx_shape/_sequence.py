@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
-from trtx.ext import is_float
+from trtx.ext import WITHIN_ONE, Jumps, Peak, is_float
 from trtx_shape._arguments import TYPE_LIMITS, VAR_TYPES, layer_type, number_type, numpy_type
 
 _FLOAT32 = VAR_TYPES["float32"]
@@ -30,7 +30,13 @@ def _range_examples(draw: Draw) -> dict[str, object]:
     return {name: np.array([n * unit], dtype) for name, n in (("start", start), ("end", end), ("step", step))}
 
 
-@converter("range", reference=range_reference, wide=("Start", "End", "Step"), examples=_range_examples)
+@converter(
+    "range",
+    reference=range_reference,
+    wide=("Start", "End", "Step"),
+    examples=_range_examples,
+    traits=[Jumps(), Peak(lambda start, end, step: max(start, end))],
+)
 def range_(net: Net, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     if start.value is not None and end.value is not None and step.value is not None:
         return net.constant(range_reference(*(np.asarray(one.value, start.dtype) for one in (start, end, step))))
@@ -112,7 +118,14 @@ def _one_hot(op: str, *, column: bool) -> Converter:
         x = draw.tensor(shape, draw.choice("int64", "int32"), low=0, high=depth - 1)
         return {"x": x, "depth": depth} if draw.boolean() else {"x": x, "depth_tensor": np.array([depth], np.int32)}
 
-    @converter(op, reference=reference, slots={"depth_tensor": "depth_tensor"}, examples=examples, limits=TYPE_LIMITS)
+    @converter(
+        op,
+        reference=reference,
+        slots={"depth_tensor": "depth_tensor"},
+        examples=examples,
+        limits=TYPE_LIMITS,
+        traits=[WITHIN_ONE],
+    )
     def one_hot(
         net: Net, x: Tensor, depth_tensor: Tensor | None = None, *, depth: Size, dtype: int, allow_out_of_range: bool
     ) -> Tensor:

@@ -9,7 +9,7 @@ from trtx._ir.converter import Converter, accepted
 from trtx._ir.graph import OWN_OPS, Op
 from trtx._ir.kernel import Kernel
 from trtx._ir.reference import blaming
-from trtx._ir.traits import Trait
+from trtx._ir.traits import Measures, Trait
 
 T = TypeVar("T", bound=Trait)
 
@@ -39,6 +39,11 @@ class Catalog:
 
     def trait(self, op: Op, kind: type[T]) -> T | None:
         return self.converters[op.type].trait(kind) if op.type in self.converters else None
+
+    def elements_read(self, op: Op) -> tuple[str, ...]:
+        """The op's inputs, without those that it only measures."""
+        measures = self.trait(op, Measures)
+        return op.reads if measures is None else tuple(n for slot in measures.but for n in op.inputs.get(slot, ()))
 
     def ask(self, op: Op, rule: Callable[..., Any], lookup: Callable[[str], object]) -> Any:
         """Call a function that takes the op's slots, each passed through `lookup`, and some of its attributes."""

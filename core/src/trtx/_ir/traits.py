@@ -4,7 +4,7 @@ An op with no traits is always safe: passes then assume the worst of it. A trait
 position and the attributes that it names, as a converter does.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,8 +35,20 @@ class Moves(Trait):
 
 
 @dataclass(frozen=True)
+class Fills(Trait):
+    """Each element of a result is a copy of one of an input, or one of a few numbers, as in a padding.
+
+    `numbers` takes `TensorType`s, and returns those numbers, or None if this op is not such. They may be infinite.
+    """
+
+    numbers: Callable[..., Sequence[float] | None]
+
+
+@dataclass(frozen=True)
 class Measures(Trait):
-    """It reads only the sizes of its float inputs, and none of their elements."""
+    """It reads only the sizes of its float inputs, and none of their elements, `but` for those in these slots."""
+
+    but: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,13 @@ class Smooth(Trait):
 
 @dataclass(frozen=True)
 class Jumps(Trait):
-    """The last bit of an input can change the result by much, as in `floor`. No rewrite rounds such an input anew."""
+    """The last bit of an input can change the result by much, as in `floor`. No rewrite rounds such an input anew.
+
+    Attributes:
+        only: The slots of which this is true, if not all.
+    """
+
+    only: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -89,14 +107,17 @@ class Magnitude(float):
 class Peak(Trait):
     """`rule` takes a `Magnitude` for each input, and returns what no element of a result exceeds.
 
-    It may return a tuple, with a number for each of the converter's `outputs`.
+    It may return a tuple, with a number for each of the converter's `outputs`, or None if it cannot tell.
     """
 
-    rule: Callable[..., float | tuple[float, ...]]
+    rule: Callable[..., float | tuple[float, ...] | None]
 
 
 NO_LARGER = Peak(lambda x, *others: x)
 """No result is larger than the first input."""
+
+WITHIN_ONE = Peak(lambda *inputs: 1)
+"""No result lies outside -1 to 1."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What each op does with an element that is not finite: carry it on, or hide it."""
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,11 @@ import numpy as np
 from trtx._ir.catalog import Catalog
 from trtx._ir.graph import CAST, Graph, Op
 from trtx._ir.sizes import OPT, less
-from trtx._ir.traits import Carries, Competes, Moves, Operator, Pointwise, Rectifies
+from trtx._ir.traits import Carries, Competes, Fills, Moves, Operator, Pointwise, Rectifies
 from trtx._ir.types import is_float
 from trtx._ir.value import Value
 from trtx._passes.magnitudes import Magnitudes
 
-_SMALLEST_SCALE = 2.0**-8
 _MANY_OUTPUTS, _MANY_ELEMENTS = 16, 1 << 14
 
 
@@ -33,7 +33,7 @@ class Carriers:
     def __init__(self, graph: Graph, catalog: Catalog) -> None:
         self._values, self._catalog, self._magnitudes = graph.values, catalog, Magnitudes(graph, catalog)
         self._writers = {name: op for op in graph.ops for name in op.writes}
-        self._masks: dict[Op, bool] = {}
+        self._ops = graph.ops
 
     def carrying(self, op: Op, name: str) -> Carrying | None:
         """None if the op hides them. One that reads an infinite constant is a mask, which would raise false alarms."""
@@ -42,6 +42,8 @@ class Carriers:
             return None
         if moves := catalog.trait(op, Moves):
             return Carrying(moves.keeps_all)
+        if catalog.trait(op, Fills) and self._magnitudes.fillers(op) is not None:
+            return Carrying(keeps_all=False)
         if (carries := catalog.trait(op, Carries)) and self._holds(op, carries.when):
             if filter := self._magnitudes.filter(op):
                 return Carrying(not filter.skips)
@@ -67,9 +69,9 @@ class Carriers:
     def only_shifts(self, op: Op) -> bool:
         return op.type == CAST or self._catalog.trait(op, Operator) == Operator("+")
 
-    def keeps_large(self, op: Op) -> bool:
-        """Whether a number beyond fp16's range stays far from zero."""
-        return self.only_shifts(op) or self._least_scale(op) >= _SMALLEST_SCALE
+    def share_kept(self, op: Op) -> float:
+        """How much of a number beyond fp16's range is sure to be left, wherever it reaches a result."""
+        return 1.0 if self.only_shifts(op) or self._magnitudes.fillers(op) is not None else self._least_scale(op)
 
     def mixes_signs(self, op: Op) -> bool:
         """Whether each input meets weights of both signs, so that an infinity gives a positive one or NaN somewhere."""
@@ -103,11 +105,22 @@ class Carriers:
         return float(np.abs(form.scale).min()) if form else 0.0
 
     def _reads_infinity(self, op: Op) -> bool:
-        if op not in self._masks:
-            constants = (self._values[name].constant for name in op.reads if is_float(self._values[name].dtype))
-            ends = [end for one in constants if one is not None for end in (one.min(initial=0), one.max(initial=0))]
-            self._masks[op] = not np.isfinite(ends).all()
-        return self._masks[op]
+        return not self._infinite.isdisjoint((*op.reads, *op.writes))
+
+    @cached_property
+    def _infinite(self) -> set[str]:
+        """The tensors that are meant to hold numbers which are not finite: constants, fillers, and copies of them."""
+        found = set()
+        for name, value in self._values.items():
+            if is_float(value.dtype) and (one := value.constant) is not None:
+                found |= set() if np.isfinite([one.min(initial=0), one.max(initial=0)]).all() else {name}
+        for op in self._ops:
+            fillers = self._magnitudes.fillers(op)
+            if fillers is not None and not (
+                np.isfinite(fillers).all() and found.isdisjoint(self._catalog.elements_read(op))
+            ):
+                found.update(op.writes)
+        return found
 
 
 def _doubles(source: Value, result: Value) -> bool:

@@ -15,8 +15,11 @@ def exact_tensors(graph: Graph, catalog: Catalog) -> set[str]:
     """Those that reach a jump through ops which can be exact."""
     exact: set[str] = set()
     for op in reversed(graph.ops):
+        if jumps := catalog.trait(op, Jumps):
+            exact.update(name for slot in jumps.only for name in op.inputs.get(slot, ()))
         if only_measures(op, graph) or catalog.trait(op, Measures):
             exact.update(name for name in op.reads if name in graph.values and graph.values[name].elements is not None)
+            exact.update(() if only_measures(op, graph) else catalog.elements_read(op))
         elif _jumps(op, graph, catalog) or (not exact.isdisjoint(op.writes) and not _is_inexact(op, graph, catalog)):
             exact.update(op.reads)
     return exact
@@ -27,7 +30,8 @@ def _jumps(op: Op, graph: Graph, catalog: Catalog) -> bool:
     if catalog.trait(op, Smooth):
         return False
     to_integers = any(not is_float(graph.values[name].dtype) for name in op.writes if name in graph.values)
-    return to_integers or bool(catalog.trait(op, Jumps)) or not catalog.converters[op.type].traits
+    jumps = catalog.trait(op, Jumps)
+    return to_integers or bool(jumps and not jumps.only) or not catalog.converters[op.type].traits
 
 
 def _is_inexact(op: Op, graph: Graph, catalog: Catalog) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 
 from trtx._ir.catalog import Catalog
 from trtx._ir.graph import CAST, Graph, Op
-from trtx._ir.traits import Affine, Filter, Magnitude, Moves, Peak, ScaleAndShift, Weighted
-from trtx._ir.types import is_float, largest
+from trtx._ir.traits import Affine, Fills, Filter, Magnitude, Moves, Peak, ScaleAndShift, Weighted
+from trtx._ir.types import Array, is_float, largest
 
 HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -54,9 +54,18 @@ class Magnitudes:
         found: ScaleAndShift | None = self.ask(op, affine.read) if affine else None
         return found
 
-    def _by_traits(self, op: Op, magnitude: Callable[[str], Magnitude]) -> Any:
+    def fillers(self, op: Op) -> Array | None:
+        """What its results hold besides copies of its inputs' elements. None if it does more than copy and fill."""
         if op.type == CAST or self._catalog.trait(op, Moves):
-            return max((magnitude(name) for name in op.reads if is_float(self._values[name].dtype)), default=0.0)
+            return np.zeros(0)
+        fills = self._catalog.trait(op, Fills)
+        numbers = self.ask(op, fills.numbers) if fills else None
+        return None if numbers is None else np.asarray(numbers, np.float64)
+
+    def _by_traits(self, op: Op, magnitude: Callable[[str], Magnitude]) -> Any:
+        if (fillers := self.fillers(op)) is not None:
+            copied = (name for name in self._catalog.elements_read(op) if is_float(self._values[name].dtype))
+            return max([largest(fillers), *map(magnitude, copied)])
         if filter := self.filter(op):
             bias = 0.0 if filter.bias is None else largest(filter.bias)
             return filter.gain * magnitude(op.inputs[filter.source][0]) + bias

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from trtx._ir.graph import CAST, Graph, Op, noted, only_measures
 from trtx._ir.sizes import OPT
-from trtx._ir.traits import Competes, Measures, Rectifies
+from trtx._ir.traits import Rectifies
 from trtx._ir.types import FLOAT16, FLOAT32
+from trtx._passes.absorbing import Absorbers
 from trtx._passes.carrying import Carriers
 from trtx._passes.context import Context
 from trtx._passes.magnitudes import HALF_MAX, Magnitudes
@@ -98,24 +99,22 @@ class _Watch:
         self._carriers = Carriers(graph, context.catalog)
         self._readers: dict[str, dict[Op, None]] = defaultdict(dict)
         for op in graph.ops:
-            for name in () if only_measures(op, graph) or context.catalog.trait(op, Measures) else op.reads:
+            for name in () if only_measures(op, graph) else context.catalog.elements_read(op):
                 self._readers[name][op] = None
         self._routes: dict[_Goal, _Route] = {}
         self._reached: set[_Goal] = set()
-        self._absorbers: dict[str, Op] = {}
-        """For a tensor, the softmax or relu for which its negative infinity is as good as the number it stands for."""
+        self._absorbers = Absorbers(graph, context.catalog, self._carriers, self._readers)
         self.watched: set[str] = set()
         self.passes_on: dict[Op, dict[str, None]] = defaultdict(dict)
 
     def visit(self, name: str, writer: Op, *, risky: bool) -> None:
         if not self._is_needed(name) or writer.notes.site != "layers":
             return
-        absorber = self._absorber(name)
-        absorbed = risky and absorber is not None and self._is_true_to_sign(writer, absorber)
-        if absorbed and absorber:
+        absorbers = self._absorbers.of(name, writer) if risky else ()
+        for absorber in absorbers:
             self._reach(_Goal(absorber.writes[0], _Shown.NEEDED))
         self._find_routes(name, writer)
-        if risky and not absorbed:
+        if risky and not absorbers:
             self._reach(_Goal(name, _Shown.NEEDED))
 
     def _find_routes(self, name: str, writer: Op) -> None:
@@ -144,33 +143,11 @@ class _Watch:
     def _through(self, readers: Mapping[Op, bool], shown: _Shown) -> list[_Route]:
         """`readers` says of each whether it must be made to pass an overflow on."""
         results = [[_Goal(name, shown) for name in op.writes if self._is_needed(name)] for op in readers]
-        if not all(results):
+        if not all(results) or any(name in self._absorbers.masked for op in readers for name in op.writes):
             return []
         onward, passing = tuple(itertools.chain(*results)), tuple(op for op in readers if readers[op])
         left = [self._routes[goal] for goal in onward if goal not in self._reached]
         return [_Route(sum(one.cost for one in left), onward, passing, len(passing) + sum(one.passes for one in left))]
-
-    def _absorber(self, name: str) -> Op | None:
-        """The op that alone reads the tensor, perhaps after a shift or, for a softmax, a modest scale."""
-        if name in self._outputs or len(self._readers[name]) != 1:
-            return None
-        (op,) = self._readers[name]
-        if op.notes.site != "layers" or not self._is_needed(op.writes[0]):
-            return None
-        if self._catalog.trait(op, Competes) or self._catalog.trait(op, Rectifies):
-            self._absorbers[name] = op
-        elif absorber := self._absorbers.get(op.writes[0]):
-            # A relu's sum stays negative only if one term from fp16 is added.
-            is_direct = op.writes[0] in absorber.reads and op.notes.dtype == FLOAT16 and self._carriers.only_shifts(op)
-            if is_direct or (self._catalog.trait(absorber, Competes) and self._carriers.keeps_large(op)):
-                self._absorbers[name] = absorber
-        return self._absorbers.get(name)
-
-    def _is_true_to_sign(self, writer: Op, absorber: Op) -> bool:
-        """Whether its negative infinity stands for a negative number. Sums that large mean nothing to a softmax."""
-        if self._catalog.trait(absorber, Competes) or self._carriers.only_shifts(writer):
-            return True
-        return self._carriers.overflows_both_ways(writer)
 
     def _reach(self, goal: _Goal) -> None:
         goals = [goal]
