@@ -90,7 +90,7 @@ class _Attempt:
     def __init__(self, trial: Trial, device_name: str, device: Device, seed: int, registry: Registry) -> None:
         self.result = blank_result(trial, device.name, seed, "passed")
         self._trial, self._case, self._seed, self._registry = trial, trial.case, seed, registry
-        self._simulated = device.simulated
+        self._device, self._simulated = device, device.simulated
         self._tolerance = {str(key): value for key, value in self._case.tolerance.items()}.get(trial.precision)
         self._opening: dict[str, Any] = {"device": device_name, "cache": False, "registry": registry}
         keys = ("kernels", "min_subgraph_size", "disable_ops", "keep_fp32", "workspace")
@@ -112,6 +112,9 @@ class _Attempt:
         else:
             self._expect_error(prepared, self._case.expect.error)
         self._judge()
+        audit = self._trial.audit if self.result.status != "failed" else None
+        if audit and (problem := audit(prepared, self._trial.precision, self._device, self._registry)):
+            raise _Verdict("failed", problem)
 
     def _prepare(self) -> Prepared:
         converters = self._registry.converters

@@ -1,9 +1,12 @@
 """The single runs of cases, and the choice among them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from trtx._cases.prepare import Prepared
+from trtx._plugins.registry import Registry
+from trtx._program.device import Device
 from trtx._records.case import Case
 
 
@@ -15,6 +18,8 @@ class Trial:
     precision: str
     shapes: str
     prefix: str = ""
+    audit: Callable[[Prepared, str, Device, Registry], str] | None = None
+    """One more check, run where the trial is if that passes. It also takes the precision, and says what is wrong."""
 
     @property
     def local_id(self) -> str:

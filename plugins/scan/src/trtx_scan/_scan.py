@@ -16,6 +16,7 @@ from trtx_scan._program import Program, Table
 from trtx_scan._screen import screened
 from trtx_scan._search import DescriptionError, Search
 from trtx_scan._signature import AXES, obstacle
+from trtx_scan._traits import FALSE_TRAIT, false_trait
 from trtx_scan._values import Discard
 
 _NO_REFUSAL = re.compile(r"\b(Attribute|Name|Type|Key|UnboundLocal)Error: |converter returned |^Its worker |^Timed out")
@@ -38,7 +39,7 @@ class Report:
     """The programs that were compared, up to the first that failed."""
     discarded: int = 0
     message: str = ""
-    """What `trtx run` says of `toml`, or why the op was not scanned."""
+    """What `trtx run` says of `toml`, the trait that is false for it, or why the op was not scanned."""
     toml: str = ""
     """A case file with the smallest program that failed."""
 
@@ -179,7 +180,7 @@ class Scan:
         return table, result
 
     def _attempt(self, table: Table) -> Result:
-        return self._run(Trial(make_cases(table)[0], table["precisions"][0], table["shapes"][0]))
+        return self._run(Trial(make_cases(table)[0], table["precisions"][0], table["shapes"][0], audit=false_trait))
 
     def _excuse(self, program: Program, result: Result) -> str:
         """Why a result says nothing about the converter, or nothing."""
@@ -187,7 +188,7 @@ class Scan:
             return "it runs as a CUDA kernel, which needs a GPU"
         if result.fallback_ops and self._lacks_its_kernel:
             return 'it runs as a CUDA kernel, and kernels = "never"'
-        if program.converter.examples or _NO_REFUSAL.search(result.message):
+        if program.converter.examples or result.message.startswith(FALSE_TRAIT) or _NO_REFUSAL.search(result.message):
             return ""
         if result.fallback_ops or (result.status == "error" and not self._passes_in_plain_form(program)):
             return f"it has no description, and refuses what its signature suggests. {result.message}"

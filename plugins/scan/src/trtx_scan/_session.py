@@ -20,6 +20,7 @@ from trtx import Op, TrtxError
 from trtx.ext import Workers, installed, write_atomically
 from trtx_scan._scan import Options, Report, Scan, tables, to_toml
 from trtx_scan._search import DescriptionError
+from trtx_scan._traits import FALSE_TRAIT
 
 _TRIAL_SECONDS = 120
 _COLORS = {"passed": "green", "failed": "red", "error": "red", "not_scanned": "yellow"}
@@ -121,7 +122,9 @@ def _show(report: Report, width: int, file: Path | None, device: str) -> None:
     _say(f"{report.op:{width}}  {status:11}  {', '.join(notes) or report.message}", _COLORS[report.status])
     if file:
         command = shlex.join(["trtx", "run", f"./{file}" if str(file)[0] == "-" else str(file), "--device", device])
-        for line in [*report.message.splitlines(), f"Repeat it with: {command}"]:
+        # A case does not check traits, so it would pass.
+        hint = f"The example is in {file}" if report.message.startswith(FALSE_TRAIT) else f"Repeat it with: {command}"
+        for line in [*report.message.splitlines(), hint]:
             _say(f"    {line}")
 
 
