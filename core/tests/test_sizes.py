@@ -11,7 +11,7 @@ import pytest
 import trtx
 from trtx import Graph, Op, TensorType, Unsupported, converter, trt
 from trtx._ir import sizes
-from trtx.ext import Range, Registry, Settings, graph_after
+from trtx.ext import Range, Registry, Settings, graph_after, plan
 
 pytestmark = pytest.mark.usefixtures("simulated")
 ARITHMETIC = [
@@ -51,6 +51,8 @@ def test_bounds_hold_at_every_value_and_are_exact_for_one_symbol(seed):
             assert low <= min(values)
             assert high >= max(values)
             assert len(ranges) > 1 or (low, high) == (min(values), max(values))
+            if seed % 4 == 1:
+                assert sizes.span(size, 0)[::2] == (max(min(values), 0), max(values)) or isinstance(size, int)
             assert (sizes.at(size, sizes.MIN), sizes.at(size, sizes.MAX)) == (values[0], values[-1])
             assert all(theirs == values for other, theirs in known if other == size)
             known.append((size, values))
@@ -186,3 +188,66 @@ def test_a_converter_needs_no_rule_for_the_layers_that_it_adds(chain, plugin, na
     settings = Settings.of(graph, shapes={"x": ((1, 2, 4, 4), (1, 2, 5, 6), (1, 2, 9, 12))})
     values = graph_after("infer", graph, settings, Registry({"toy": plugin(converters=[toy])})).values
     assert values["y"].shape == right(*values["x"].shape[2:])
+
+
+def resized_and_convolved(*arithmetic, **weights):
+    """Resizes `x` to the `height` and `width` that ops compute from its own, `h` and `w`."""
+    ops = [
+        Op("shape", {"Input": "x"}, {"Out": "sizes"}),
+        Op("split", {"X": "sizes"}, {"Out": ["n", "c", "h", "w"]}, {"num": 4}),
+        *arithmetic,
+        Op("nearest_interp_v2", {"X": "x", "SizeTensor": ["height", "width"]}, {"Out": "resized"}),
+        Op("tanh", {"X": "resized"}, {"Out": "bent"}),
+        Op("conv2d", {"Input": "bent", "Filter": "filter"}, {"Output": "y"}),
+    ]
+    weights["filter"] = np.ones((1, 1, 2, 2), np.float32)
+    return Graph({"x": TensorType(np.float32, [1, 1, -1, -1])}, ops, ["y"], weights)
+
+
+def binary(type_, x, y, out):
+    return Op(f"elementwise_{type_}", {"X": x, "Y": y}, {"Out": out})
+
+
+def cast(x, out, *, to_float):
+    return Op("cast", {"X": x}, {"Out": out}, {"in_dtype": 2 if to_float else 5, "out_dtype": 5 if to_float else 2})
+
+
+HALF = [binary("floordiv", "w", "two", "half"), binary("sub", "w", "half", "width"), binary("add", "h", "h", "height")]
+SIDE = [
+    binary("mul", "h", "w", "area"),
+    cast("area", "float", to_float=True),
+    binary("pow", "float", "root", "side"),
+    cast("side", "height", to_float=False),
+    cast("side", "width", to_float=False),
+]
+SAME = [binary("add", "h", "w", "sum"), binary("sub", "sum", "w", "height"), binary("sub", "sum", "h", "width")]
+FIXED = [*SAME[:2], binary("add", "w", "two", "more"), binary("sub", "more", "w", "width")]
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "largest", "right"),
+    [
+        (HALF, (4, 100_000), ((8, 2), (8, 50_000))),
+        (SIDE, (4000, 4000), ((4, 4), (4000, 4000))),
+        (SAME, (100, 300), ((4, 4), (100, 300))),
+        (FIXED, (100, 300), ((4, 2), (100, 2))),
+    ],
+    ids=["many values", "a power", "two symbols", "a fixed size"],
+)
+def test_an_engine_is_built_for_no_wider_a_range_than_its_input_has(arithmetic, largest, right):
+    graph = resized_and_convolved(*arithmetic, two=np.int32([2]), root=np.float32([0.5]))
+    settings = Settings.of(graph, shapes={"x": ((1, 1, 4, 4), (1, 1, 4, 9), (1, 1, *largest))}, disable_ops=["tanh"])
+    range_ = plan(graph, settings).engines[-1].profiles[0]["bent"]
+    assert (range_.min[2:], range_.max[2:]) == right
+    assert graph_after("infer", graph, settings).values["bent"].min_shape[2:] == right[0]
+
+
+@pytest.mark.parametrize("disabled", ["shape", "split", "elementwise_floordiv", "abs"])
+@pytest.mark.parametrize("largest", [(1, 1, 4, 6), (1, 1, 8, 9)], ids=["static", "dynamic"])
+@pytest.mark.filterwarnings("ignore:Ops fall back")
+def test_a_disabled_op_on_sizes_takes_no_other_to_the_host(disabled, largest):
+    graph = resized_and_convolved(Op("abs", {"X": "negative"}, {"Out": "two"}), *HALF, negative=np.int32([-2]))
+    model = trtx.compile(graph, shapes={"x": ((1, 1, 4, 6), largest, largest)}, disable_ops=[disabled])
+    assert [step.op.type for step in model.program.fallbacks] == [disabled]
+    x = {"x": np.random.default_rng(0).normal(size=(1, 1, 4, 6)).astype(np.float32)}
+    np.testing.assert_allclose(model.run(x)["y"], trtx.reference(graph, x)["y"], atol=1e-5)

@@ -2,17 +2,17 @@
 
 An expression of one symbol keeps its value for every value of that symbol. So its bounds are exact, and two
 expressions that always agree are one object. Where there are several symbols, or too many values, bounds follow from
-those of the operands, and may be wider than the truth but never narrower.
+those of the operands, and may be wider than the truth but never narrower. `tightened` narrows those where it matters.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,12 +23,37 @@ POINTS = 7
 """The shapes of a profile at which ops are tried: its three corners, and four beside them."""
 LARGEST = (1 << 31) - 1
 _TABLE_ENTRIES = 1 << 14
+_MOST_SYMBOLS = 8
+_MOST_COMBINATIONS = 1 << 23
+_COMBINATIONS_AT_ONCE = 1 << 15
 _TEXT_LENGTH = 28
 
 Bounds: TypeAlias = tuple[Any, Any]
 Number: TypeAlias = "int | np.float32 | Symbolic"
 """An element of a tensor that is computed from sizes. A boolean is 0 or 1."""
 Dim: TypeAlias = "int | Symbolic"
+
+
+class _Operation(NamedTuple):
+    """`function` works on arrays, and has its extremes where each operand is at one of its `ends`."""
+
+    function: Callable[..., Any]
+    operands: Sequence[Number]
+    ends: Callable[..., Sequence[Sequence[Any]]]
+
+    @property
+    def varying(self) -> list[Symbolic]:
+        return [operand for operand in self.operands if isinstance(operand, Symbolic)]
+
+    def over(self, values: Callable[[Symbolic], Any]) -> Array:
+        arrays = (values(one) if isinstance(one, Symbolic) else np.array([one]) for one in self.operands)
+        return np.asarray(self.function(*arrays))
+
+    def bounds(self, profile: int) -> Bounds:
+        """Those that follow from the operands' bounds alone."""
+        ends = self.ends(*(_in_profile(operand, profile) for operand in self.operands))
+        with np.errstate(all="ignore"):
+            return _extremes(self.function(*_grid(ends, self.operands)))
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +64,13 @@ class Symbolic:
         samples: Its value at each point of each profile.
         bounds: For each profile, its least and its greatest value.
         bounded: False if it follows from a size of which nothing is proven, so that its bounds are of no use.
+        root: The one symbol that it follows from, if that has few enough values for a table.
+        table: Its value at each value of the root.
+        factors: A constant and the symbols that it is the product of, if it is one.
+        offset: The symbol and the constant that it is the sum of, if it is one.
         formula: What its text stands for, where that is only a short name.
+        operation: How it follows from others, unless it is a symbol.
+        tight: Whether `tightened` has done what it can for its bounds.
     """
 
     symbols: Symbols
@@ -52,6 +83,8 @@ class Symbolic:
     factors: tuple[Dim, ...] = ()
     offset: tuple[Symbolic, int] | None = None
     formula: str = ""
+    operation: _Operation | None = None
+    tight: bool = False
     serial: int = field(default_factory=itertools.count().__next__)
 
     def __repr__(self) -> str:
@@ -123,9 +156,32 @@ def span(size: Dim, profile: int) -> tuple[int, int, int]:
     """The minimum, optimum and maximum to build for. Those of a size with no bounds must be checked at run time."""
     if not isinstance(size, Symbolic):
         return size, size, size
-    seen = size.samples[profile * POINTS : (profile + 1) * POINTS]
+    tightened(size)
+    seen = _seen(size, profile)
     low, high = size.bounds[profile] if size.bounded else (seen.min(), seen.max())
     return int(max(low, 0)), int(seen[OPT]), int(min(high, LARGEST))
+
+
+def tightened(size: Symbolic) -> Dim:
+    """The size, with bounds that are exact if every combination of its symbols' values can be tried.
+
+    Bounds that follow from the operands take them for unrelated, so they are far too wide for `n - n // 2`. Trying
+    all values takes time, and is only worth it for a size that an engine is built for, or that may be fixed.
+    """
+    stack, too_many = [size], []
+    while stack:
+        number = stack.pop()
+        if number.operation and number.bounded and not number.tight and not _reaches_bounds(number):
+            number.tight = True
+            if exact := _exact_bounds(number):
+                number.bounds = exact
+            else:
+                too_many.append((number, number.operation))
+                stack += number.operation.varying
+    for number, operation in sorted(too_many, key=lambda pair: pair[0].serial):
+        number.bounds = tuple(map(operation.bounds, range(number.symbols.profiles)))
+    low, high = bounds_of(size)
+    return int(low) if low == high else size
 
 
 def is_float(number: Number) -> bool:
@@ -179,10 +235,10 @@ def divide(a: Number, b: Number) -> Any:
 
 
 def power(a: Number, b: Number) -> Any:
-    """Exact for one symbol. For more, all that is proven is that it is a number."""
-    if is_float(a):
-        return _apply("{} ** {}", np.power, a, b, ends=lambda *_: [[np.nan], [np.nan]])
-    return _apply("{} ** {}", lambda x, y: x ** np.clip(y, 0, 63), a, b, ends=lambda *_: [[-2, 2], [63]])
+    """The power of a base that can be negative may be any number."""
+    anything = [[np.nan], [np.nan]] if is_float(a) else [[-2, 2], [63]]
+    function = np.power if is_float(a) else lambda x, y: x ** np.clip(y, 0, 63)
+    return _apply("{} ** {}", function, a, b, ends=lambda base, exponent: anything if base[0] < 0 else [base, exponent])
 
 
 def minimum(a: Number, b: Number) -> Any:
@@ -262,51 +318,84 @@ def _apply(
     *operands: Number,
     ends: Callable[..., Sequence[Sequence[Any]]] = lambda *bounds: bounds,
 ) -> Any:
-    """`function` works on arrays, and has its extremes where each operand is at one of its `ends`."""
-    varying = [operand for operand in operands if isinstance(operand, Symbolic)]
+    operation = _Operation(function, operands, ends)
     with np.errstate(all="ignore"):
-        if not varying:
+        if not (varying := operation.varying):
             return _plain(function(*(np.array([operand]) for operand in operands))[0])
         symbols, key = varying[0].symbols, (form, *operands)
         if key not in symbols.known:
-            symbols.known[key] = _derived(form, function, operands, varying, ends)
+            symbols.known[key] = _derived(form, operation)
     return symbols.known[key]
 
 
-def _derived(
-    form: str,
-    function: Callable[..., Any],
-    operands: Sequence[Number],
-    varying: Sequence[Symbolic],
-    ends: Callable[..., Sequence[Sequence[Any]]],
-) -> Number:
-    def over(field: str) -> Array:
-        arrays = (getattr(one, field) if isinstance(one, Symbolic) else np.array([one]) for one in operands)
-        return np.asarray(function(*arrays))
-
+def _derived(form: str, operation: _Operation) -> Number:
+    varying = operation.varying
     symbols, root, table = varying[0].symbols, varying[0].root, None
     if root and all(operand.root is root for operand in varying):
-        table = over("table")
+        table = operation.over(lambda operand: operand.table)
         if (same := symbols.known.get((root, table.dtype, table.tobytes()))) is not None:
             return same
         parts = np.split(table, np.cumsum([high - low + 1 for low, high in root.bounds])[:-1])
-        bounds = [_extremes(part) for part in parts]
+        bounds = tuple(map(_extremes, parts))
     else:
-        root = None
-        bounds = [
-            _extremes(function(*_grid(ends(*(_in_profile(one, profile) for one in operands)), operands)))
-            for profile in range(symbols.profiles)
-        ]
+        root, bounds = None, tuple(map(operation.bounds, range(symbols.profiles)))
     if len({end for pair in bounds for end in pair}) == 1:
         constant: Number = bounds[0][0]
         return constant
+    text, samples = form.format(*operation.operands), operation.over(lambda operand: operand.samples)
     bounded = all(operand.bounded for operand in varying)
-    derived = Symbolic(symbols, form.format(*operands), over("samples"), tuple(bounds), bounded, root, table)
-    if len(derived.text) > _TEXT_LENGTH:
-        derived.text, derived.formula = f"size{len(symbols.known)}", derived.text
+    derived = Symbolic(symbols, text, samples, bounds, bounded, root, table, operation=operation, tight=bool(root))
+    if len(text) > _TEXT_LENGTH:
+        derived.text, derived.formula = f"size{len(symbols.known)}", text
     if table is not None:
         symbols.known[root, table.dtype, table.tobytes()] = derived
     return derived
+
+
+def _seen(number: Symbolic, profile: int) -> Array:
+    return number.samples[profile * POINTS : (profile + 1) * POINTS]
+
+
+def _reaches_bounds(number: Symbolic) -> bool:
+    return all(_extremes(_seen(number, profile)) == bounds for profile, bounds in enumerate(number.bounds))
+
+
+def _exact_bounds(number: Symbolic) -> tuple[Bounds, ...] | None:
+    """From every combination of its symbols' values, unless there are too many."""
+    parts, stack = {number}, [number]
+    while stack:
+        if operation := stack.pop().operation:
+            stack += set(operation.varying) - parts
+            parts.update(operation.varying)
+    ordered = sorted(parts, key=lambda part: part.serial)
+    symbols, exact = [part for part in ordered if not part.operation], []
+    for profile in range(number.symbols.profiles):
+        ranges = {symbol: range(symbol.bounds[profile][0], symbol.bounds[profile][1] + 1) for symbol in symbols}
+        if len(ranges) > _MOST_SYMBOLS or math.prod(map(len, ranges.values())) > _MOST_COMBINATIONS:
+            return None
+        lows, highs = zip(*(_extremes(_evaluated(ordered, block)) for block in _blocks(ranges)), strict=True)
+        exact.append((min(lows), max(highs)))
+    return tuple(exact)
+
+
+def _blocks(ranges: Mapping[Symbolic, range]) -> Iterator[dict[Symbolic, Array]]:
+    """The values of each symbol along an axis of its own. The longest is cut up, so that little memory is needed."""
+    longest = max(ranges, key=lambda symbol: len(ranges[symbol]))
+    others = math.prod(len(values) for symbol, values in ranges.items() if symbol is not longest)
+    step = max(_COMBINATIONS_AT_ONCE // others, 1)
+    for start in range(0, len(ranges[longest]), step):
+        block = {**ranges, longest: ranges[longest][start : start + step]}
+        axes = np.ix_(*(np.arange(values.start, values.stop) for values in block.values()))
+        yield dict(zip(block, axes, strict=True))
+
+
+def _evaluated(ordered: Sequence[Symbolic], values: dict[Symbolic, Array]) -> Array:
+    """The last of the numbers, each of which follows from those before it or has its `values`."""
+    with np.errstate(all="ignore"):
+        for number in ordered:
+            if number.operation:
+                values[number] = number.operation.over(values.__getitem__)
+    return values[ordered[-1]]
 
 
 def _in_profile(number: Number, profile: int) -> Bounds:

@@ -103,15 +103,8 @@ class Inference:
         sampled = self._by_kernel() or layered
         with suppress(SizedByData):
             results = results or (sampled.suggested() if sampled else self._on_host(by_data))
-        layout, computed = self._layout(), op.type not in self._context.settings.disable_ops
-        return {
-            name: replace(
-                value,
-                elements=value.elements if computed else None,
-                layout=layout if value.ndim > 2 else Layout.PLAIN,
-            )
-            for name, value in results.items()
-        }
+        layout = self._layout()
+        return {name: replace(one, layout=layout if one.ndim > 2 else Layout.PLAIN) for name, one in results.items()}
 
     def _key(self) -> object:
         """All that decides the op's layers, unless that includes the elements of a tensor."""
@@ -172,7 +165,7 @@ class Inference:
     def _confirmed(self, size: Dim, name: str, axis: int, samples: Samples) -> Dim:
         """The size, if it is what TensorRT gave at the corners. If not, nothing is proven of it."""
         if all(sizes.at(size, point) == types[name].shape[axis] for point, types in samples.points.items()):
-            return size
+            return sizes.tightened(size) if isinstance(size, Symbolic) and _may_mislead(size) else size
         if not isinstance(size, Symbolic) or size.bounded:
             _log.debug("%s: size %d of %r is traced as %s, but TensorRT disagrees.", self._op, axis, name, size)
         return self._context.symbols.new(f"{name}[{axis}]", samples.sizes(name, axis), None)
@@ -229,6 +222,12 @@ class Inference:
             layouts = (self._values[name].layout for name in op.reads if self._values[name].ndim == rank)
             return next((layout for layout in layouts if layout != Layout.PLAIN), Layout.PLAIN)
         return Layout.PLAIN
+
+
+def _may_mislead(size: Symbolic) -> bool:
+    """Whether bounds that are too wide may hide what converters ask: that a size is fixed, or is never 0 or 1."""
+    least = size.samples.min()
+    return bool(least == size.samples.max() or sizes.bounds_of(size)[0] < min(least, 2))
 
 
 def _settled(elements: Array | None, dtype: np.dtype[np.generic]) -> Array | None:

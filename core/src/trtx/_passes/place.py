@@ -14,6 +14,9 @@ def place(graph: Graph, context: Context) -> Graph:
     position = {op: index for index, op in enumerate(graph.ops)}
     repeated = {name: op for op in graph.ops for name in op.writes if _is_repeated(name, op, graph)}
     needed, blocks = set(graph.outputs), []
+    for op in graph.ops:  # a disabled op runs on the host, even if engines repeat it for the sizes that it gives
+        if op.type in context.settings.disable_ops:
+            needed.update(name for name in op.writes if name in repeated)
     for item in reversed(partition(graph.ops, {op for op in graph.ops if op.notes.site != "layers"})):
         ops = item if isinstance(item, list) else [item]
         if outputs := [name for op in ops for name in op.writes if name in needed]:
