@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -14,9 +15,21 @@ import pytest
 import trtx
 from trtx import Graph, Op, TensorType
 from trtx._cli.main import main
+from trtx._passes.pipeline import passes
 from trtx._program.builder import build
-from trtx.ext import DeviceKind, Registry, compare, installed, is_rtx, read_built, read_npz
-from trtx_deploy import _job, image_input
+from trtx.ext import (
+    DeviceKind,
+    Overflow,
+    Registry,
+    UnexpectedShape,
+    compare,
+    installed,
+    is_rtx,
+    read_built,
+    read_npz,
+    rewrite,
+)
+from trtx_deploy import _job, commands, image_input
 
 RANDOM = np.random.default_rng(0)
 IMAGE = RANDOM.uniform(-1, 1, (1, 3, 8, 8)).astype(np.float32)
@@ -28,13 +41,17 @@ def unary(type_, source, result, **attrs):
     return Op(type_, {"X": source}, {"Out": result}, attrs)
 
 
-def after_conv(*ops, outputs=("y",)):
-    return Graph({"x": TensorType("float32", (-1, 3, -1, -1))}, [CONV, *ops], outputs, WEIGHTS)
+def after_conv(*ops, outputs=("y",), **weights):
+    return Graph({"x": TensorType("float32", (-1, 3, -1, -1))}, [CONV, *ops], outputs, {**WEIGHTS, **weights})
 
 
 @trtx.converter("shy", reference=lambda x: x + 1)
 def shy(net, x):
     raise trtx.Unsupported("it is shy")
+
+
+def spare_scales(editor, op):
+    return "Its factor is [b]precious."
 
 
 NAMES = ("file", "allow_pickle", "a/b.c", "\u8f93\u51fa 1", "y.npy")
@@ -56,6 +73,32 @@ MODELS = {
         [Op("elementwise_add", {"X": "a", "Y": "b"}, {"Out": "y"})],
         ["y"],
     ),
+    "halving": after_conv(
+        *(
+            Op("conv2d", {"Input": source, "Filter": "v"}, {"Output": result}, {"strides": [2, 2], "groups": 1})
+            for source, result in (("c", "p0"), ("p0", "p1"), ("p1", "p2"))
+        ),
+        unary("leaky_relu", "p2", "y", alpha=float(np.float32(0.3))),
+        v=np.ones((4, 4, 1, 1), np.float32),
+    ),
+    "boxes": after_conv(
+        unary("reshape2", "c", "boxes", shape=[0, -1, 4]),
+        unary("reshape2", "c", "logits", shape=[0, 4, -1]),
+        unary("sigmoid", "logits", "scores"),
+        Op(
+            "multiclass_nms3",
+            {"BBoxes": "boxes", "Scores": "scores"},
+            {"Out": "y", "NmsRoisNum": "count"},
+            {"score_threshold": 0.5, "nms_top_k": 64, "keep_top_k": 256},
+        ),
+        outputs=("y", "count"),
+    ),
+    "lookup": Graph(
+        {"x": TensorType("int64", (5,))},
+        [Op("gather", {"X": "w", "Index": "x"}, {"Out": "g"}), Op("arg_max", {"X": "g"}, {"Out": "y"}, {"axis": 1})],
+        ["y"],
+        WEIGHTS,
+    ),
     "picky": Graph(
         {"x": TensorType("float32", (-1, -1, -1))}, [unary("reshape2", "x", "y", shape=[0, 48, 320])], ["y"]
     ),
@@ -71,10 +114,13 @@ class FakeGpu:
         self._simulator = installed().devices["simulator"].open(0)
         self.activate, self.adopt = self._simulator.activate, self._simulator.adopt
         self.calls = []
+        self.fault = lambda program: None
 
     def load(self, program, registry, store):
         def run(inputs, profile, **_):
             self.calls.append((time.perf_counter(), inputs["x"].shape))
+            if fault := self.fault(program):
+                raise fault
             return {}
 
         return SimpleNamespace(
@@ -106,6 +152,10 @@ def plugin():
         @trtx.hookimpl
         def trtx_converters(self):
             return [shy]
+
+        @trtx.hookimpl
+        def trtx_passes(self):
+            return [rewrite("scale")(spare_scales)]
 
         @trtx.hookimpl
         def trtx_devices(self):
@@ -156,6 +206,85 @@ def test_inspect_takes_the_users_shapes(cli):
     report = json.loads(cli("inspect falling --json --shape x=1x3x8x8:1x3x8x8:2x3x8x9").out)
     assert report["outputs"]["y"] == {"dtype": "float32", "shape": [-1, 4, 8, -1]}
     assert (report["sampled"], report["engines"], report["fallback_ops"]) == ([], 2, 1)
+
+
+def test_inspect_gives_the_bounds_of_outputs(cli):
+    shown = cli("inspect small --shape x=1x3x8x8:1x3x8x8:2x3x8x9 --shape x=3x3x5x5").out
+    assert re.search(r"y .* 1x4x8x8:1x4x8x8:2x4x8x9 or 3x4x5x5", shown)
+
+
+def test_inspect_offers_every_pass(cli):
+    assert tuple(passes(())) == commands.PASSES
+    assert all(name in cli("inspect --help").out for name in commands.PASSES)
+    for name in commands.PASSES:
+        shown = cli(f"inspect falling --after {name}")
+        assert "= shy(X=c)" in shown.out
+        assert ("are a sample" in shown.err) == (name != "load")
+
+
+def test_inspect_prints_the_graph_after_a_pass(cli):
+    cli("build falling -o m.trtx --precision fp16 --shape x=1x3x8x8:1x3x8x8:2x3x8x9")
+    assert "float16" not in cli("inspect m.trtx --after fold").out
+    lines = json.loads(cli("inspect m.trtx --after Place --json").out)["graph"]
+    assert lines[0] == "input x: float32[x[0], 3, 8, x[3]]"
+    assert "s = trtx.host(c)" in lines
+    assert "    x~float16: float16[x[0], 3, 8, x[3]] = trtx.cast(X=x)" in lines
+    assert "size x[3], from 8 to 9" in lines
+    assert any(line.endswith("on the host, because it is shy") for line in lines)
+
+
+def test_a_printed_graph_names_its_sizes_and_leaves_out_defaults(cli):
+    shown = cli("inspect halving --after infer --shape x=1x3x8x8:1x3x8x8:1x3x8x64").out
+    assert re.search(r"y: float32\[1, 4, 1, s4\].* = leaky_relu\(X=p2, alpha=0.3\)\n", shown)
+    assert "groups" not in shown
+    assert "size s4 = (s3 + 1), from 1 to 8\n" in shown
+    assert set(re.findall(r"\bs(?:ize)?\d+", shown)) == set(re.findall(r"^size (s\d+) =", shown, re.MULTILINE))
+
+
+def test_inspect_prints_what_it_can_of_a_graph_with_unsupported_ops(cli):
+    assert "frob" in cli("inspect foreign --after load", status=2).out
+    assert "conv2d" in cli("inspect foreign --after rewrite", status=2).out
+
+
+@pytest.mark.parametrize("more", ["", "--after load", "--after place"])
+def test_inspect_groups_the_reasons_of_rewrites(cli, more):
+    shown = cli(f"inspect named --why {more}").out
+    assert shown.count("Its factor is [b]precious.") == 1
+    assert re.search(r"spare_scales\n.*\n +scale \(.*, and 2 more\n", shown)
+    assert "precious" not in cli(f"inspect named {more}").out
+
+
+@pytest.mark.parametrize(
+    ("line", "x", "words"),
+    [
+        ("small --precision fp16", IMAGE * 0, "No op needs"),
+        ("small", IMAGE, "Checked on --data"),
+        ("small --shape x=1x3x4x4", IMAGE, "not checked on --data. "),
+        ("hosted --precision fp16", IMAGE, "nothing to check"),
+        ("lookup --precision fp16", np.arange(5) % 4, "No op needs"),
+        ("lookup --precision fp16", np.arange(5) * 9, "not checked on --data. gather (g)"),
+    ],
+)
+def test_data_that_only_give_shapes_still_give_a_file(cli, line, x, words):
+    np.savez("in.npz", x=x)
+    assert words in cli(f"build {line} --data in.npz -o m.trtx").out
+    assert read_built(Path("m.trtx")).settings.keep_fp32 == ()
+
+
+@pytest.mark.parametrize("x", [IMAGE, IMAGE * 0], ids=["noise", "zeros"])
+def test_a_detector_that_is_built_on_any_data_passes_verify(cli, x):
+    np.savez("in.npz", x=x)
+    cli("build boxes --precision fp16 --data in.npz -o m.trtx")
+    cli("verify m.trtx --data in.npz")
+
+
+@pytest.mark.parametrize(
+    ("line", "lost"),
+    [("small --precision fp16", ["overflow"]), ("small --precision bf16", []), ("lookup --precision bf16", ["index"])],
+)
+def test_a_bare_plan_tells_of_the_checks_that_it_lacks(cli, line, lost):
+    shown = cli(f"build {line} -o m.plan" + " --shape x=1x3x8x8" * line.startswith("small")).out
+    assert re.findall(r"cannot notice an (\w+)", shown) == lost
 
 
 def test_inspect_shows_a_built_file(cli):
@@ -249,6 +378,7 @@ def test_wrong_data_gets_one_message(cli, tmp_path, command, arrays, words):
         ("infer small --data none.npz -o out.npz", "Cannot read none.npz"),
         ("infer none --data in.npz -o out.npz", "no model at none"),
         ("bench small --data in.npz", "no timing"),
+        ("inspect small --after fusion", "There is no pass 'fusion'. Give --after one of: load, infer"),
     ],
 )
 def test_bad_flags_are_refused_before_any_build(cli, tmp_path, line, words):
@@ -370,6 +500,23 @@ def test_bench_runs_a_built_file_at_a_shape_in_its_range(cli, fake_gpu):
     assert "Building" not in shown.err
     assert fake_gpu.calls[-1][1] == (2, 3, 5, 5)
     assert all(word in shown.out for word in ("a fake GPU", "70.0%", "conv2d (c)", "3.0 MiB", "made-up"))
+
+
+def test_bench_measures_the_build_that_answers(cli, fake_gpu, monkeypatch):
+    monkeypatch.setattr(fake_gpu, "fault", lambda program: program.engines[0].status and Overflow("It is too large."))
+    line = "bench small --data in.npz --precision fp16 --device fake --warmup 0 --seconds 0"
+    report = json.loads(cli(f"{line} --json").out)
+    assert report["precision"] == "fp32"
+    assert "trtx build small -o small.trtx --precision fp16 --data in.npz" in report["overflow"]
+    assert "It is too large. So a build in fp32 answers" in cli(line).out
+
+
+@pytest.mark.parametrize("command", ["verify", "bench --warmup 0 --seconds 0", "build -o m.trtx --max-error 0.1"])
+def test_answers_from_the_host_prove_nothing(cli, fake_gpu, monkeypatch, command):
+    monkeypatch.setattr(fake_gpu, "fault", lambda program: program.engines and UnexpectedShape("It is too wide."))
+    line = "small --data in.npz --device fake"
+    assert "No engine answers these inputs" in cli(f"{command} {line}", status=2).err
+    assert "not checked" in cli(f"build -o m.trtx {line}").out
 
 
 def test_bench_on_a_gpu(gpu, cli):

@@ -1,7 +1,8 @@
-"""`trtx verify` names planted faults and no innocent op, and `trtx build --max-error` mends overflow."""
+"""`trtx verify` names planted faults and no innocent op, and `trtx build --data` mends overflow."""
 
 import re
 import shlex
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -229,34 +230,175 @@ def test_a_fault_inside_a_real_detector_is_named(cli, shared, type_, spoil, prec
     assert (case_status(registry), case_status(installed())) == ("failed", "passed")
 
 
-# Its squares reach a million, in a model that is otherwise tame.
-OVERFLOWING = chain(
-    dense(), "tanh", dense(100), ("elementwise_mul", "t2"), "abs", "sqrt", dense(0.001), "tanh", dense(), "relu"
+# Its second pair of products reaches a million, which no analysis foresees.
+LOUD_STEPS = [dense(), "relu", dense(300), dense(300), dense(1e-5), "tanh", dense(), "tanh"]
+LOUD = chain(*LOUD_STEPS)
+
+
+def assert_needs_no_fp32(registry, x=X):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", trtx.OverflowWarning)
+        trtx.open("m.trtx", registry=registry).run({"x": x})
+
+
+def kept_ops():
+    return read_built(Path("m.trtx")).settings.keep_fp32
+
+
+def test_verify_names_the_op_that_overflows_and_a_command_that_avoids_it(cli):
+    registry = planted(None, None, LOUD)
+    shown = cli(registry, "verify model --precision fp16 --shape x=1x16:4x16:8x16 --keep-fp32 t0", status=0).out
+    assert "these answers come from a build in fp32" in shown
+    assert "leave the range of fp16 is matmul_v2 (t3): 't3' reaches" in shown
+    assert not Path("verify-failures").exists()
+    cli(registry, re.search(r": trtx (build .*)", shown)[1], status=0)
+    assert "fp32" not in cli(registry, "verify model.trtx", status=0).out
+    settings = read_built(Path("model.trtx")).settings
+    assert (settings.precision, str(settings.profiles[0]["x"])) == ("fp16", "1x16:4x16:8x16")
+    assert "t0" in settings.keep_fp32
+
+
+def overflows_inside(net, result, x, **_):
+    return result * 3e4 * 3e4 / 3e4 / 3e4
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        chain(dense(), "leaky_relu", dense()),
+        chain(dense(), "leaky_relu", ("scale", {"bias": 30.0}), "abs", "tanh", dense()),
+        chain(dense(), "leaky_relu", *LOUD_STEPS),
+    ],
+    ids=["alone", "hidden", "before a true overflow"],
 )
+def test_fp32_does_not_cover_for_a_converter_that_overflows_inside(cli, graph):
+    registry = planted("leaky_relu", overflows_inside, graph)
+    cli(registry, "verify model", status=0)
+    assert blamed(cli(registry, "verify model --precision fp16", status=1).out) == "leaky_relu (t1)"
+    assert (case_status(registry), case_status(installed())) == ("failed", "passed")
 
 
-def test_verify_names_the_op_that_overflows(cli):
-    shown = cli(planted(None, None, OVERFLOWING), "verify model --precision fp16", status=1).out
-    assert blamed(shown) == "elementwise_mul (t3)"
-    assert "outside fp16's range" in shown
+def test_a_true_overflow_does_not_cover_for_a_fault_in_fp16(cli):
+    def spoil(net, result, x, **_):
+        return result * 1.2 if result.dtype == np.float16 else result
+
+    registry = planted("leaky_relu", spoil, chain(*LOUD_STEPS, "leaky_relu"))
+    assert blamed(cli(registry, "verify model --precision fp16", status=1).out) == "leaky_relu (t8)"
+
+
+def test_a_fault_in_the_answers_from_fp32_is_named(cli):
+    registry = planted("leaky_relu", lambda net, result, x, **_: result * 1.2, chain(*LOUD_STEPS, "leaky_relu"))
+    assert blamed(cli(registry, "verify model --precision fp16", status=1).out) == "leaky_relu (t8)"
+
+
+def test_infer_says_that_fp32_answered(cli):
+    ran = cli(planted(None, None, LOUD), "infer model -o y.npy --precision fp16", status=0)
+    assert "computed in fp32" in ran.out
+    assert "trtx build model -o model.trtx --precision fp16 --data in.npz" in ran.err
+    assert ran.err.count("warning") == 1
+    np.testing.assert_allclose(np.load("y.npy"), trtx.reference(LOUD, {"x": X})["t7"], atol=1e-4)
+
+
+def test_build_keeps_in_fp32_what_overflows_on_the_data(cli):
+    registry = planted(None, None, LOUD)
+    assert "a value leaves the range of fp16" in cli(registry, "build model -o m.trtx --precision fp16", status=0).out
+    assert kept_ops() == ("t3",)
+    assert_needs_no_fp32(registry)
+    assert "fp32" not in cli(registry, "verify m.trtx", status=0).out
+    assert "No further op" in cli(registry, "build m.trtx -o m.trtx --workspace 64MiB", status=0, x=X * 0).out
+    assert kept_ops() == ("t3",)
+
+
+def test_every_reader_of_a_large_tensor_is_kept(cli):
+    first, second = (RANDOM.uniform(0.001, 0.002, (n, n)).astype(np.float32) for n in (16, 4))
+    loud = chain(*LOUD_STEPS[:4])
+    readers = [
+        Op("matmul_v2", {"X": "t3", "Y": "a"}, {"Out": "a.out"}),
+        Op("matmul_v2", {"X": "b", "Y": "t3"}, {"Out": "b.out"}),
+    ]
+    graph = Graph(loud.inputs, [*loud.ops, *readers], ["a.out", "b.out"], {**loud.weights, "a": first, "b": second})
+    registry = planted(None, None, graph)
+    cli(registry, "verify model --precision fp16", status=0)
+    cli(registry, "build model -o m.trtx --precision fp16", status=0)
+    assert kept_ops() == ("a.out", "b.out", "t3")
+    assert_needs_no_fp32(registry)
+
+
+def test_the_search_builds_nothing_in_fp32(cli, monkeypatch):
+    monkeypatch.setattr(trtx.Model, "run", lambda *_, **__: pytest.fail("It may answer from another build."))
+    cli(planted(None, None, LOUD), "build model -o m.trtx --precision fp16", status=0)
+
+
+@pytest.mark.parametrize("name", ["m.trtx", "m.plan"])
+def test_an_overflow_counts_even_if_the_outputs_are_right(cli, name):
+    graph = chain(*LOUD_STEPS[:4], "tanh", dense())
+    assert "--keep-fp32 t3" in cli(planted(None, None, graph), f"build model -o {name} --precision fp16", status=0).out
+
+
+@pytest.mark.parametrize("name", ["m.trtx", "m.plan"])
+def test_build_looks_before_a_last_sigmoid_as_verify_does(cli, name):
+    large, line = np.full(16, 1000.0), f"build model -o {name} --precision fp16"
+    steps = [dense(), "tanh", ("elementwise_add", large), "abs", ("elementwise_sub", large), dense(0.01), "sigmoid"]
+    registry = planted(None, None, chain(*steps))
+    assert "No op needs" in cli(registry, f"{line} --max-error 0.03", status=0).out
+    assert "Before it" in cli(registry, "verify model --precision fp16", status=1).out
+    flags = re.search("without the search: (.*)", cli(registry, line, status=0).out)[1]
+    cli(registry, f"verify model --precision fp16 {flags}", status=0)
+
+
+@pytest.mark.parametrize("broken", [np.nan, np.inf])
+def test_data_that_are_not_finite_widen_only_what_the_rest_needs(cli, broken):
+    x = X.copy()
+    x[0, 0] = broken
+    for graph, needed in ((chain(dense(), "relu", dense(), "abs", dense()), ()), (LOUD, ("t3",))):
+        registry = planted(None, None, graph)
+        assert "set to 0" in cli(registry, "build model -o m.trtx --precision fp16", status=0, x=x).out
+        assert kept_ops() == needed
+        assert "The data hold NaN or infinity" in cli(registry, "verify m.trtx", status=0, x=x).out
+
+
+def test_a_plain_build_that_passes_takes_one_reference_and_the_cache(cli):
+    registry, line = planted(None, None, chain(dense(), "tanh", dense(), "softmax")), "build model -o m.trtx"
+    cli(registry, f"{line} --precision fp16", status=0)
+    built = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trtx._model.recipe.build", lambda *_, **__: built.append(1))
+        patch.setattr("trtx_deploy._widen.Ranges", None)
+        assert cli(registry, f"{line} --precision fp16", status=0).err.count("Running the reference") == 1
+    assert not built
+
+
+@pytest.mark.parametrize(("precision", "needed"), [("fp32", ()), ("fp16", ("t3",))])
+def test_out_of_reach_of_the_bound_the_best_build_is_written(cli, precision, needed):
+    registry = planted("leaky_relu", lambda net, result, x, **_: result * 1.2, chain(*LOUD_STEPS, "leaky_relu"))
+    assert "is not within" in cli(registry, f"build model -o m.trtx --precision {precision}", status=0).out
+    assert kept_ops() == needed
+
+
+def test_an_all_nan_reference_still_gives_a_file(cli):
+    registry = planted(None, None, chain(dense(), "tanh"))
+    shown = cli(registry, "build model -o m.trtx --precision fp16", status=0, x=X * np.nan).out
+    assert "not checked" in shown
+    assert "all NaN" in shown
+    assert kept_ops() == ()
 
 
 def test_max_error_keeps_few_ops_in_fp32(cli):
-    registry = planted(None, None, OVERFLOWING)
+    registry = planted(None, None, LOUD)
     shown = cli(registry, "build model -o m.trtx --precision fp16 --max-error 0.01", status=0).out
-    (kept,) = read_built(Path("m.trtx")).settings.keep_fp32
-    assert f"({kept})" in shown
-    assert f"--keep-fp32 {kept}" in shown
-    got, right = trtx.open("m.trtx", registry=registry).run({"x": X})["t9"], trtx.reference(OVERFLOWING, {"x": X})["t9"]
+    assert kept_ops() == ("t3",)
+    assert "matmul_v2 (t3)" in shown
+    assert "--keep-fp32 t3" in shown
+    assert_needs_no_fp32(registry)
+    got, right = trtx.open("m.trtx", registry=registry).run({"x": X})["t7"], trtx.reference(LOUD, {"x": X})["t7"]
     assert np.linalg.norm(got - right) <= 0.01 * np.linalg.norm(right)
     cli(registry, "verify m.trtx --max-error 0.01", status=0)
 
 
 def test_max_error_repeats_the_ops_that_the_user_kept(cli):
-    line = "build model -o m.trtx --precision fp16 --max-error 0.01 --keep-fp32 t9"
-    flags = re.findall(r"--keep-fp32 (\w+)", cli(planted(None, None, OVERFLOWING), line, status=0).out)
-    assert "t9" in flags
-    assert tuple(flags) == read_built(Path("m.trtx")).settings.keep_fp32
+    line = "build model -o m.trtx --precision fp16 --max-error 0.01 --keep-fp32 t7"
+    flags = re.findall(r"--keep-fp32 (\w+)", cli(planted(None, None, LOUD), line, status=0).out)
+    assert tuple(flags) == kept_ops() == ("t3", "t7")
 
 
 def test_max_error_mends_cancellation_too(cli):
@@ -284,7 +426,7 @@ def test_nan_on_both_sides_is_no_proof(cli, line):
 
 
 def test_an_unreachable_error_writes_nothing(cli):
-    registry = planted("tanh", lambda net, result, x, **_: result * 1.1, OVERFLOWING)
+    registry = planted("tanh", lambda net, result, x, **_: result * 1.1, LOUD)
     assert "cannot be reached" in cli(registry, "build model -o m.trtx --precision fp16 --max-error 0.01", status=2).err
     assert not Path("m.trtx").exists()
 

@@ -47,7 +47,16 @@ from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import build, explain, is_dynamic
 from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore, Measurable
-from trtx._program.program import EngineStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
+from trtx._program.program import (
+    EngineStep,
+    HostStep,
+    KernelStep,
+    Overflow,
+    Program,
+    Status,
+    UnexpectedShape,
+    raise_faults,
+)
 from trtx._program.settings import PRECISIONS, Range, Settings, parse_bytes
 from trtx._store.atomic import write_atomically
 from trtx._store.built import BUILT_FILE, BuiltFile, is_built_file, read_built
@@ -124,6 +133,7 @@ __all__ = [
     "Tolerance",
     "Trait",
     "Trial",
+    "UnexpectedShape",
     "Value",
     "Weighted",
     "Workers",

@@ -4,21 +4,11 @@
 this goes around it, and builds in the environment as the user has it.
 """
 
-from collections.abc import Mapping
 from pathlib import Path
 
-from trtx import Array, TrtxError
-from trtx.ext import (
-    Program,
-    build,
-    choose_profile,
-    is_rtx,
-    leave_tf32,
-    open_device,
-    plan,
-    tf32_setting,
-    write_atomically,
-)
+from trtx import TrtxError
+from trtx.ext import Program, build, is_rtx, leave_tf32, open_device, plan, tf32_setting, write_atomically
+from trtx_deploy._direct import Direct
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
 from trtx_deploy._words import counted, partition_words
@@ -33,39 +23,23 @@ def as_it_will_run(job: Job) -> Job:
     return job.with_options(precision="tf32") if rounds else job
 
 
-class BarePlan:
+class BarePlan(Direct):
     """As much of `trtx.Model` as building needs."""
 
     def __init__(self, job: Job, progress: Progress | None = None) -> None:
         if job.settings.kernels == "always":
             raise TrtxError(f"A bare plan cannot hold CUDA kernels, so --kernels always is ruled out. {_REMEDY}")
-        self.settings = job.with_options(kernels="never").settings
-        self.device, self._registry = open_device(job.device, job.registry), job.registry
-        if not self.device.simulated:
+        if not open_device(job.device, job.registry).simulated:
             leave_tf32()  # so that a trial run is as exact as the plan will be, and no more
         if progress:
             progress(f"Converting {len(job.graph.ops)} ops")
-        with self.device.activate():
-            with job.doubting_shapes():
-                planned = plan(job.graph, self.settings, job.registry, checked=False)
-            _require_one_engine(planned)
-            self.program = build(planned, self.settings, progress)
-
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        executable = self.device.load(self.program, self._registry, _NoStore())
-        try:
-            return executable.run(inputs, choose_profile(self.settings.profiles, inputs), stream=None, out={})
-        finally:
-            executable.close()
+        super().__init__(job.with_options(kernels="never"), progress, checked=False)
 
     def save(self, path: Path) -> None:
         write_atomically(path, [self.program.engines[0].plan])
 
-    def close(self) -> None:
-        """Nothing stays on the device between runs."""
-
     def caveats(self) -> list[str]:
-        caveats = []
+        caveats = self._lost_checks()
         if unread := [name for name in self.program.inputs if name not in self.program.engines[0].inputs]:
             caveats.append(f"The plan has no binding for {', '.join(unread)}, which no output depends on.")
         if is_rtx() and (value := self.program.tf32_override) is not None:
@@ -77,13 +51,26 @@ class BarePlan:
             )
         return caveats
 
+    def _build(self, planned: Program, progress: Progress | None) -> Program:
+        _require_one_engine(planned)
+        return build(planned, self.settings, progress)
 
-class _NoStore:
-    def get(self, name: str) -> None:
-        return None
-
-    def put(self, name: str, data: bytes) -> None:
-        """A trial run keeps nothing."""
+    def _lost_checks(self) -> list[str]:
+        with self.device.activate():
+            checked = plan(self.graph, self.settings, self._registry)
+        checks = [check for step in checked.engines if step.status for check in step.status.checks]
+        lost = []
+        if any(check.overflow for check in checks):
+            lost.append(
+                "A bare plan cannot notice an overflow: where a value leaves the range of fp16, its outputs are wrong "
+                "with no warning. A .trtx file answers such a call in fp32."
+            )
+        if faults := [check.message for check in checks if not check.overflow]:
+            lost.append(
+                "A bare plan cannot notice an index out of range, or another value that an op refuses, and then gives "
+                f"wrong outputs with no error. One of the checks that a .trtx file makes: {faults[-1]}"
+            )
+        return lost
 
 
 def _require_one_engine(program: Program) -> None:

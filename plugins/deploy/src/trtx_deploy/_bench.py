@@ -4,15 +4,17 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from trtx import Array, TrtxError
-from trtx.ext import Measurable, columns, is_float, open_device, say, show_shape, tensorrt_version
+from trtx import Array, Model, TrtxError
+from trtx.ext import Measurable, Overflow, columns, is_float, open_device, say, show_shape, tensorrt_version
+from trtx_deploy._direct import not_on_the_host, own_results, quiet_fallbacks
 from trtx_deploy._job import Job
-from trtx_deploy._progress import timed_progress
-from trtx_deploy._words import partition_words, size_words
+from trtx_deploy._progress import Progress, timed_progress
+from trtx_deploy._words import overflow_remedy, partition_words, size_words
 
 _LEAST_CALLS = 10
 _MOST_REPEATS = 1000
@@ -28,7 +30,8 @@ def bench(job: Job, *, warmup: float, seconds: float, top: int, as_json: bool) -
     if job.built and _asks_only_for_a_held_shape(job):
         job = job.with_options(shapes=job.built.settings.profiles)
     progress = timed_progress()
-    with job.model(progress) as model:
+    model, overflow = _answering(job, data, progress)
+    with model:
         # By time and not by count: TensorRT-RTX specialises dynamic shapes in the background.
         progress(f"Warming up for {warmup:g} s")
         _call_times(lambda: model.run(data), warmup)
@@ -46,6 +49,7 @@ def bench(job: Job, *, warmup: float, seconds: float, top: int, as_json: bool) -
         "device": device.description,
         "tensorrt": tensorrt_version(),
         "precision": model.settings.precision,
+        "overflow": overflow or None,
         "partition": partition_words(model.program),
         "inputs": {name: array.shape for name, array in data.items()},
         "made_up_inputs": job.data is None,
@@ -60,6 +64,27 @@ def bench(job: Job, *, warmup: float, seconds: float, top: int, as_json: bool) -
         say(json.dumps(report, indent=2))
     else:
         _show(report, top)
+
+
+def _answering(job: Job, data: dict[str, Array], progress: Progress) -> tuple[Model, str]:
+    """The build whose answers these inputs get, and the reason if that is the one in fp32."""
+    with ExitStack() as closing:
+        model = closing.enter_context(job.model(progress))
+        try:
+            with not_on_the_host("there is nothing to measure"):
+                own_results(model, data)
+        except Overflow as overflow:
+            cause = str(overflow)
+        else:
+            closing.pop_all()
+            return model, ""
+    remedy = "The inputs are made up: give real ones with --data." if job.data is None else overflow_remedy(job)
+    told = (
+        f"{cause} So a build in fp32 answers these inputs, and that is the one measured. A call of the model in fp16 "
+        f"takes the time of both builds. {remedy}"
+    )
+    with quiet_fallbacks():
+        return _answering(job.with_options(precision="fp32"), data, progress)[0], told
 
 
 def _asks_only_for_a_held_shape(job: Job) -> bool:
@@ -119,6 +144,8 @@ def _show(report: dict[str, Any], top: int) -> None:
     say(f"On {report['device']}, with {report['tensorrt']}")
     shapes = ", ".join(f"{name} = {show_shape(shape)}" for name, shape in report["inputs"].items())
     say(f"Inputs {shapes}" + (", with made-up values (--data gives real ones)" if report["made_up_inputs"] else ""))
+    if report["overflow"]:
+        say(report["overflow"], "yellow")
     say("\nLatency in microseconds")
     rows = [("NumPy to NumPy", report["host_us"]), ("on the GPU", report["device_us"])]
     columns([("", *_STATISTICS), *((name, *(f"{us:,.1f}" for us in row.values())) for name, row in rows)])

@@ -1,6 +1,5 @@
-"""The one measure of error that `verify` and `build --max-error` use."""
+"""The one measure of error that `verify` and `build --data` use."""
 
-import math
 from collections.abc import Mapping
 
 import ml_dtypes
@@ -18,10 +17,6 @@ def relative_error(actual: Array, right: Array) -> float:
     return float(np.mean(actual != right)) if right.size else 0.0
 
 
-def worst_error(actual: Mapping[str, Array], right: Mapping[str, Array]) -> float:
-    return max((relative_error(actual[name], values) for name, values in right.items()), default=0.0)
-
-
 def check_comparable(right: Mapping[str, Array], inputs: Mapping[str, Array]) -> None:
     """NaN matches NaN with no error, which proves nothing."""
     causes = [f"Input {name!r} holds NaN." for name, values in inputs.items() if np.isnan(values).any()]
@@ -35,11 +30,6 @@ def check_comparable(right: Mapping[str, Array], inputs: Mapping[str, Array]) ->
             gaps.append(f"{count} of the {values.size} values of the reference's {name!r} are NaN, and prove nothing.")
     if causes or gaps:
         complain("warning", " ".join([*causes, *gaps]))
-
-
-def check_bound(max_error: float) -> None:
-    if not 0 <= max_error < math.inf:
-        raise TrtxError(f"--max-error is a relative error such as 0.01, not {max_error}.")
 
 
 def outside_range(values: Array, narrow: npt.DTypeLike) -> bool:

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from trtx import TensorType, TrtxError
-from trtx.ext import columns, say
+from trtx.ext import columns, complain, say
+from trtx_deploy._direct import answer
 from trtx_deploy._files import NPY, NPZ, writable, write_npy, write_npz
 from trtx_deploy._job import Job
 from trtx_deploy._progress import timed_progress
-from trtx_deploy._words import device_words
+from trtx_deploy._words import device_words, overflow_remedy
 
 
 def infer(job: Job, name: str) -> None:
@@ -20,11 +21,14 @@ def infer(job: Job, name: str) -> None:
         )
     data = job.fitting_data()
     with job.model(timed_progress()) as model, job.doubting_shapes():
-        outputs = model.run(data)
+        outputs, overflow = answer(model, data)
     job.warn_of_undeclared_shapes()
     if kind is NPY:
         write_npy(output, *outputs.values())
     else:
         write_npz(output, outputs)
-    say(f"Wrote {output}, computed in {model.settings.precision} on {device_words(model.device)}")
+    precision = "fp32" if overflow else model.settings.precision
+    say(f"Wrote {output}, computed in {precision} on {device_words(model.device)}")
     columns([(name, str(TensorType.of(array))) for name, array in outputs.items()])
+    if overflow:
+        complain("warning", f"{overflow} So the outputs come from a build in fp32. {overflow_remedy(job)}")

@@ -1,34 +1,87 @@
 """`trtx inspect`."""
 
+import itertools
 import json
 import keyword
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import EngineStep, HostStep, Program, Range, Registry, columns, graph_after, plan, say
+from trtx.ext import (
+    EngineStep,
+    HostStep,
+    Program,
+    Range,
+    Registry,
+    Value,
+    columns,
+    complain,
+    graph_after,
+    plan,
+    say,
+    show_graph,
+)
 from trtx_deploy._job import Job
 from trtx_deploy._words import counted, partition_words, size_words
 
 Report = dict[str, Any]
+Made = TypeVar("Made")
 
+_LISTED_OPS = 3
 _SAMPLES = ((640, 640), (224, 224), (48, 320), (32, 320), (64, 64), (512, 512), (4, 4), (3, 3), (2, 2), (1, 1))
 """Sizes to try for an input's dynamic axes after the batch: one for the first, and one for the others."""
 
 
-def inspect(job: Job, *, as_json: bool) -> None:
-    report = _built_report(job) if job.as_built else _model_report(job)
+def inspect(job: Job, *, after: str | None, why: bool, as_json: bool) -> None:
+    if after:
+        report, shaped = _graph_report(job, after)
+    else:
+        report, shaped = (_built_report(job), job) if job.as_built else _model_report(job)
+    if why:
+        report["declined"] = _declined(shaped)
     if as_json:
         say(json.dumps(report, indent=2))
     else:
-        _show(report)
+        (_show_graph if after else _show)(report)
+        if why:
+            _show_declined(report["declined"])
     if report["unsupported"] or report["invalid"]:
         names = ", ".join(dict.fromkeys([*report["unsupported"], *(row["type"] for row in report["invalid"])]))
         raise TrtxError(f"Cannot convert {names}. Install a package that does, or start one with `trtx new NAME`.")
 
 
-def _model_report(job: Job) -> Report:
+def _model_report(job: Job) -> tuple[Report, Job]:
+    usable, obstacles = _usable(job)
+    shaped, program, sampled = _sampled(usable, lambda one: plan(one.graph, one.settings, one.registry))
+    return {**_description(job, shaped, program), "sampled": sampled, **obstacles}, shaped
+
+
+def _graph_report(job: Job, last: str) -> tuple[Report, Job]:
+    def after(one: Job) -> Graph:
+        # Sizes are first tried on the ops by `infer`.
+        return graph_after("infer" if last == "load" else last, one.graph, one.settings, one.registry)
+
+    usable, obstacles = _usable(job)
+    shaped, graph, sampled = _sampled(usable, after)
+    lines = show_graph(job.graph if last == "load" else graph, job.registry).split("\n")
+    report = {"version": 1, "model": str(job.path), "after": last, "graph": lines, "sampled": sampled, **obstacles}
+    return ({**report, "sampled": [], "unexamined_ops": 0} if last == "load" else report), shaped
+
+
+def _declined(job: Job) -> list[Report]:
+    """The ops that a rewrite left alone for the same reason share a row. The commonest reasons come first."""
+    reasons: dict[tuple[str, str], str] = {}
+    graph_after("rewrite", job.graph, job.settings, job.registry, declined=reasons)
+    groups = defaultdict(list)
+    for (rewrite, op), reason in reasons.items():
+        groups[rewrite, reason].append(op)
+    rows = sorted(groups.items(), key=lambda row: (row[0][0], -len(row[1])))
+    return [{"rewrite": rewrite, "reason": reason, "ops": ops} for (rewrite, reason), ops in rows]
+
+
+def _usable(job: Job) -> tuple[Job, Report]:
+    """The job on the part of the graph that can be converted, and what stands in the way of the rest."""
     graph = job.graph.with_outputs(job.graph.outputs)
     invalid = defaultdict(list)
     for op in graph.ops:
@@ -37,10 +90,7 @@ def _model_report(job: Job) -> Report:
     unsupported = [op for op in graph.ops if op.type not in job.registry.converters]
     obstacles = {*unsupported, *(op for ops in invalid.values() for op in ops)}
     usable = job.with_graph(_before(graph, obstacles)) if obstacles else job
-    shaped, program, sampled = _planned(usable)
-    return {
-        **_description(job, shaped, program),
-        "sampled": sampled,
+    return usable, {
         "unsupported": Counter(op.type for op in unsupported),
         "invalid": [
             {"type": type_, "problem": problem, "ops": list(map(str, ops))} for (type_, problem), ops in invalid.items()
@@ -72,7 +122,7 @@ def _built_report(job: Job) -> Report:
 def _description(job: Job, shaped: Job, program: Program) -> Report:
     """`shaped` has a shape for every input, and only the ops that can be converted."""
     settings = shaped.settings
-    outputs = _output_types(shaped)
+    outputs = _output_values(shaped)
     return {
         "version": 1,
         "model": str(job.path),
@@ -82,7 +132,12 @@ def _description(job: Job, shaped: Job, program: Program) -> Report:
             name: {**_type_row(type_), "ranges": [str(profile[name]) for profile in settings.profiles]}
             for name, type_ in job.graph.inputs.items()
         },
-        "outputs": {name: _type_row(outputs.get(name)) for name in job.graph.outputs},
+        "outputs": {name: _type_row(outputs[name].type if name in outputs else None) for name in job.graph.outputs},
+        "output_ranges": {
+            name: [str(Range(*value.range(index))) for index in range(len(settings.profiles))]
+            for name, value in outputs.items()
+            if -1 in value.type.shape and all(isinstance(size, int) or size.bounded for size in value.shape)
+        },
         "partition": partition_words(program),
         "engines": len(program.engines),
         "kernels": len(program.kernels),
@@ -108,13 +163,13 @@ def _type_row(type_: TensorType | None) -> Report:
     return {"dtype": type_ and type_.dtype.name, "shape": type_ and type_.shape}
 
 
-def _output_types(job: Job) -> dict[str, TensorType]:
+def _output_values(job: Job) -> dict[str, Value]:
     if any(
         op.type not in job.registry.converters for op in job.graph.ops
     ):  # a built file needs no packages to be shown
         job = job.with_graph(_before(job.graph, {op for op in job.graph.ops if op.type not in job.registry.converters}))
     values = graph_after("infer", job.graph, job.settings, job.registry).values
-    return {name: values[name].type for name in job.graph.outputs if name in values}
+    return {name: values[name] for name in job.graph.outputs if name in values}
 
 
 def _problems(op: Op, registry: Registry) -> Iterator[str]:
@@ -143,17 +198,17 @@ def _before(graph: Graph, obstacles: set[Op]) -> Graph:
     return Graph(graph.inputs, ops, [name for name in ends if name in known], graph.weights)
 
 
-def _planned(job: Job) -> tuple[Job, Program, list[str]]:
-    """The job with the first sample sizes that its ops accept, its program, and the inputs that took such sizes."""
+def _sampled(job: Job, make: Callable[[Job], Made]) -> tuple[Job, Made, list[str]]:
+    """The job with the first sample sizes that its ops accept, what is made of it, and the inputs that took them."""
     given = job.options["shapes"]
     unsized = {name: type_ for name, type_ in job.graph.inputs.items() if name not in given and -1 in type_.shape}
     refusals = []
     for sample in dict.fromkeys(tuple(_sample(unsized, *sizes).items()) for sizes in _SAMPLES):
         shaped = job.with_options(shapes={**given, **dict(sample)})
-        settings = shaped.settings
+        shaped.settings  # noqa: B018 (a wrong flag is no fault of the sample)
         try:
             with shaped.doubting_shapes():
-                return shaped, plan(job.graph, settings, job.registry), list(unsized)
+                return shaped, make(shaped), list(unsized)
         except TrtxError as error:
             if not unsized:
                 raise
@@ -180,7 +235,8 @@ def _show(report: Report) -> None:
     _section("Inputs", [(name, _type_words(row), " or ".join(row["ranges"])) for name, row in report["inputs"].items()])
     if report["sampled"]:
         say(f"  The sizes of {', '.join(report['sampled'])} are a sample. Give your own with --shape or --data.")
-    _section("Outputs", [(name, _type_words(row)) for name, row in report["outputs"].items()])
+    bounds = {name: " or ".join(ranges) for name, ranges in report["output_ranges"].items()}
+    _section("Outputs", [(name, _type_words(row), bounds.get(name, "")) for name, row in report["outputs"].items()])
     _section("Settings", [(name, _setting_words(value)) for name, value in report.get("settings", {}).items()])
     _section("Built with", list(report.get("environment", {}).items()))
     _section(f"Partition: {report['partition']}", [_step_row(step) for step in report["steps"]])
@@ -193,6 +249,28 @@ def _show(report: Report) -> None:
         bindings = [(one["mode"], one["name"], one["dtype"], " or ".join(one["shapes"])) for one in step["bindings"]]
         _section(f"Bindings of engine {number} ({size_words(step['plan_bytes'])})", bindings)
         _section(f"Layers of engine {number}", [(name, ", ".join(ops)) for name, ops in step["layers"].items()])
+
+
+def _show_graph(report: Report) -> None:
+    if report["sampled"]:
+        complain(
+            "note", f"The sizes of {', '.join(report['sampled'])} are a sample. Give your own with --shape or --data."
+        )
+    say("\n".join(report["graph"]))
+    if report["unexamined_ops"]:
+        complain(
+            "note", f"This leaves out {counted(report['unexamined_ops'], 'op')} after those that cannot be converted."
+        )
+
+
+def _show_declined(rows: list[Report]) -> None:
+    say("\nWhy rewrites declined" if rows else "\nNo rewrite gave a reason for declining.")
+    for rewrite, own in itertools.groupby(rows, lambda row: row["rewrite"]):
+        say(f"  {rewrite}")
+        for row in own:
+            ops = row["ops"]
+            more = f", and {len(ops) - _LISTED_OPS} more" * (len(ops) > _LISTED_OPS)
+            say(f"    {row['reason']}\n      {', '.join(ops[:_LISTED_OPS])}{more}")
 
 
 def _section(title: str, rows: list[Any]) -> None:

@@ -1,6 +1,7 @@
 """What a command is asked to work on: a graph, its data and its settings, checked before anything slow begins."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -47,6 +48,8 @@ class Job:
     """The file at `path`, if it is a built one of this very graph."""
     registry: Registry = field(default_factory=installed)
     data_file: Path | None = None
+    flags: Sequence[str] = ()
+    """Those of the command line that decide what is built."""
 
     @property
     def settings(self) -> Settings:
@@ -65,6 +68,12 @@ class Job:
         names = {name for op in part.ops for name in (op.type, *op.writes)}
         kept = [name for name in self.options.get("keep_fp32", ()) if name in names]
         return replace(self.with_options(keep_fp32=kept), graph=part, built=None)
+
+    def build_command(self) -> str:
+        """The command that builds the same, with the ops that the data need in fp32."""
+        output = self.path.resolve().stem + "-widened" * is_built_file(self.path) + ".trtx"
+        data = str(self.data_file or "inputs.npz")
+        return shlex.join(["trtx", "build", str(self.path), "-o", output, *self.flags, "--data", data])
 
     def fitting_data(self) -> dict[str, Array]:
         assert self.data is not None
@@ -139,7 +148,17 @@ def read_job(
     sampled = {name: [Range(*[array.shape] * 3)] for name, array in (data or {}).items()}
     options["shapes"] = {**sampled, **options["shapes"], **_read_shapes(shape_flags or (), graph)}
     options.update({name: value for name, value in flags.items() if value not in (None, [], ())})
-    return Job(path, graph, data, options, device, fallback, built, registry, data_file and data_file.expanduser())
+    words = _words({**flags, "shape": shape_flags, **dict(zip(("image", "mean", "scale"), image, strict=True))})
+    return Job(
+        path, graph, data, options, device, fallback, built, registry, data_file and data_file.expanduser(), words
+    )
+
+
+def _words(flags: Mapping[str, str | Sequence[str] | None]) -> list[str]:
+    repeated = {name: [given] if isinstance(given, str) else given or () for name, given in flags.items()}
+    return [
+        word for name, values in repeated.items() for one in values for word in (f"--{name.replace('_', '-')}", one)
+    ]
 
 
 def _options_of(settings: Settings) -> dict[str, Any]:

@@ -6,6 +6,7 @@ program has a boundary, and each part runs on the reference's inputs.
 """
 
 import itertools
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 
@@ -20,10 +21,13 @@ _FOLLOWING = 3
 """Pieces that follow a suspect when it is confirmed: as many as TensorRT is likely to fuse with it."""
 
 
-def locate(windows: Windows, program: Program, *, beyond_rounding: bool) -> Judged | None:
-    """`beyond_rounding` says that the whole model is further off than rounding explains."""
+def locate(windows: Windows, program: Program, *, beyond_rounding: bool, overflows: bool = False) -> Judged | None:
+    """`beyond_rounding` says that the whole model is further off than rounding explains.
+
+    `overflows` says that it overflows though all its values fit. The ops after the wrong one may then hide its error.
+    """
     pieces = _pieces(windows.graph.ops, program)
-    found = _wrong_piece(windows, pieces)
+    found = _wrong_piece(windows, pieces, overflows=overflows)
     if found is None and beyond_rounding:
         found = _narrowed(windows, pieces, windows.graph.outputs)
     return found and _fewest_ops(windows, found)
@@ -53,14 +57,15 @@ def _joined(pieces: Pieces) -> list[Op]:
     return list(itertools.chain.from_iterable(pieces))
 
 
-def _wrong_piece(windows: Windows, pieces: Pieces) -> Judged | None:
+def _wrong_piece(windows: Windows, pieces: Pieces, *, overflows: bool) -> Judged | None:
     """The first piece that is wrong by itself, and also among its neighbours. One build tries them all."""
     apart = windows.judge_apart(pieces)
     place = {name: index for index, piece in enumerate(pieces) for op in piece for name in op.writes}
     # One that is barely beyond rounding, like a fast approximation, is less likely the cause than a later gross one.
     suspects = sorted(apart.wrong, key=lambda name: apart.deviations[name].error < 10 * apart.deviations[name].bound)
     for name in suspects[:_SUSPECTS]:
-        if _carries_on(windows, pieces, place[name]) and (alone := windows.judge(pieces[place[name]], [name])).wrong:
+        matters = (overflows and apart.deviations[name].error == math.inf) or _carries_on(windows, pieces, place[name])
+        if matters and (alone := windows.judge(pieces[place[name]], [name])).wrong:
             return alone
     return None
 

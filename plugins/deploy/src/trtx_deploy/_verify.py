@@ -7,68 +7,93 @@ from pathlib import Path
 
 import numpy as np
 
-import trtx
 from trtx import Array, Model, TensorType, TrtxError
-from trtx.ext import Tolerance, columns, compare, say
+from trtx.ext import Overflow, Tolerance, columns, compare, say
 from trtx_deploy._case import write_case
-from trtx_deploy._error import check_bound, check_comparable, outside_range, relative_error
+from trtx_deploy._direct import answer, not_on_the_host, own_results, quiet_fallbacks, raw_results, unchecked_results
+from trtx_deploy._error import outside_range, relative_error
+from trtx_deploy._goal import Goal, bound_of, require_something_to_check
 from trtx_deploy._job import Job
 from trtx_deploy._locate import locate
 from trtx_deploy._progress import Progress, timed_progress
+from trtx_deploy._ranges import Ranges, with_finite_data
 from trtx_deploy._windows import Deviation, Judged, Windows
-from trtx_deploy._words import counted, device_words
+from trtx_deploy._words import counted, device_words, overflow_remedy
 
-_BOUNDS = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "bf16": 1e-1}
 _LISTED_OPS = 12
 
 
 def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     """Whether every output is within the error. Without one, so must be what goes into a last softmax or sigmoid."""
-    bound = _BOUNDS[job.settings.precision] if max_error is None else max_error
-    check_bound(bound)
+    bound = bound_of(job, max_error)
     if not (nearest := next(path for path in (folder, *folder.absolute().parents) if path.exists())).is_dir():
         raise TrtxError(f"{nearest} is a file. Give --out a folder for the case.")
     data, progress = job.fitting_data(), timed_progress()
-    logits = _logits(job) if max_error is None else []
-    with job.model(progress) as model, job.doubting_shapes():
-        if not model.program.engines and (model.device.simulated or not model.program.kernels):
-            raise TrtxError("Every op runs as its reference, so there is nothing to check. `trtx inspect` says why.")
-        actual = model.run(data)
-        progress("Running the reference")
-        right = trtx.reference(job.graph.with_outputs([*job.graph.outputs, *logits]), data, registry=job.registry)
-    check_comparable({name: right[name] for name in actual}, data)
+    with job.model(progress) as model:
+        require_something_to_check(model.program, model.device)
+        with not_on_the_host("there is nothing to check"), job.doubting_shapes():
+            actual, overflow = answer(model, data)
+    goal = Goal.of(job, max_error, progress)
     job.warn_of_undeclared_shapes()
     say(f"{job.path} in {model.settings.precision} on {device_words(model.device)}")
     if unchecked := [*model.program.fallbacks, *(model.program.kernels if model.device.simulated else ())]:
         types = ", ".join(dict.fromkeys(step.op.type for step in unchecked))
         say(f"These ran as their references, so they are not checked: {types}.")
-    worst = _mismatch(actual, right, bound)
-    # One that overflows is harmless there: the op that follows saturates anyway.
-    logits = [name for name in logits if not outside_range(right[name], model.settings.dtype)]
-    if worst is None and logits:
+    if overflow:
+        say(f"{overflow} So these answers come from a build in fp32.", "yellow")
+    worst = _mismatch(actual, goal.right, bound)
+    if worst is None and overflow and not _is_right_in_fp16(job, goal, folder, progress):
+        return False
+    if worst is None and not overflow and goal.logits:
         say("The last op saturates, which can hide a fault. Before it:")
-        job = job.with_graph(job.graph.with_outputs(logits))
-        with job.model(progress, cache=False) as model:
-            actual = model.run(data)
-        worst = _mismatch(actual, right, bound)
+        job = job.with_graph(job.graph.with_outputs(goal.logits))
+        with quiet_fallbacks(), job.model(progress) as model:
+            actual = raw_results(job, model)
+        worst = _mismatch(actual, goal.right, bound)
     if worst is None:
-        say(f"Every output is within {bound:g} of the reference.", "green")
+        say(f"Every output is within {bound:g} of the reference{', but only from fp32' * bool(overflow)}.", "green")
     else:
-        _diagnose(job, model, actual, worst, folder, progress)
+        _diagnose(job.with_options(precision="fp32") if overflow else job, model, actual, worst, folder, progress)
     return worst is None
 
 
-def _logits(job: Job) -> list[str]:
-    """What goes into each bounded op that only ops of one input separate from an output."""
-    writer = {name: op for op in job.graph.ops for name in op.writes}
-    found = []
-    for name in job.graph.outputs:
-        while (op := writer.get(name)) and len(op.reads) == 1 and op.type in job.registry.converters:
-            (name,) = op.reads
-            if job.registry.converters[op.type].numerics == "bounded":
-                found += [name] if name in writer and name not in job.graph.outputs else []
-                break
-    return found
+def _is_right_in_fp16(job: Job, goal: Goal, folder: Path, progress: Progress) -> bool:
+    """Answers from fp32 prove nothing about fp16. So this judges a build that keeps just the ops which cannot fit."""
+    finite = with_finite_data(job)
+    ranges = Ranges(finite)
+    if first := ranges.first_overflow():
+        op, name, peak = first
+        size = f"reaches {peak:.3g}" if peak < math.inf else "is not finite in the reference either"
+        say(f"The first op whose values leave the range of fp16 is {op}: {name!r} {size}.")
+    progress("Checking in fp16 the ops whose values fit")
+    kept = finite.with_options(keep_fp32=[*job.settings.keep_fp32, *(op.writes[0] for op in ranges.too_large())])
+    kept = kept.with_graph(job.graph.with_outputs([*job.graph.outputs, *goal.logits]))
+    with quiet_fallbacks(), kept.model(cache=False) as model:
+        try:
+            actual, overflow = own_results(model, kept.fitting_data()), ""
+        except Overflow as error:
+            actual, overflow = unchecked_results(kept), str(error)
+    with model.device.activate():
+        windows = Windows(kept, progress)
+    if not ranges.all_finite:  # the device cannot tell those values from an overflow
+        overflow = ""
+    found = None
+    if overflow or any(relative_error(values, windows.values[name]) > goal.bound for name, values in actual.items()):
+        beyond = any(one.wrong for one in windows.deviations(kept, actual).values())
+        found = locate(windows, model.program, beyond_rounding=beyond, overflows=bool(overflow))
+    if found and not all(np.isfinite(values).all() for values in found.job.fitting_data().values()):
+        found = None  # in fp16, ops pass NaN on so that it is noticed
+    if overflow:
+        say(f"\nThe build overflows where all of the reference's values fit. {overflow}", "red")
+    if found:
+        say("\nThe build in fp32 covers for a fault that is there in fp16.", "red")
+        _report_ops(windows, found)
+        _write_case(windows, found, model, folder)
+    elif overflow:
+        say("So a converter or a rewrite overflows inside, though no op's result shows it.")
+    if not found:
+        say(overflow_remedy(job))
+    return not found and not overflow
 
 
 def _mismatch(actual: Mapping[str, Array], right: Mapping[str, Array], bound: float) -> str | None:
@@ -96,8 +121,11 @@ def _diagnose(
         _report_ops(windows, found)
     if windows.unbuilt:
         say(f"This is not certain: {counted(len(windows.unbuilt), 'part')} could not be tried. {windows.unbuilt[0]}")
-    if found is None:
-        return
+    if found is not None:
+        _write_case(windows, found, model, folder)
+
+
+def _write_case(windows: Windows, found: Judged, model: Model, folder: Path) -> None:
     case = write_case(found, windows.culprits(found)[0].type, folder)
     say(f"\nWrote it as a case. To run it: {shlex.join(['trtx', 'run', str(case), '--device', model.device.name])}")
 
@@ -143,4 +171,4 @@ def _report_no_op(job: Job, output: Deviation) -> None:
 
 
 def _widening_advice(job: Job) -> str:
-    return f"`trtx build --precision {job.settings.precision} --data FILE --max-error E` finds ops to keep in fp32."
+    return f"To find ops to keep in fp32: {job.build_command()}"

@@ -1,102 +1,149 @@
-"""Finds a small set of ops to keep in fp32, so that a model's outputs stay within an error."""
+"""Checks a build on data, and finds a small set of ops to keep in fp32 so that it stays within an error."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-import trtx
-from trtx import Model, Op, TrtxError
-from trtx.ext import evaluate
+from trtx import Array, Model, Op, TrtxError
+from trtx.ext import Overflow
 from trtx_deploy._bare import BarePlan
-from trtx_deploy._error import check_bound, check_comparable, outside_range, worst_error
+from trtx_deploy._direct import Direct, not_on_the_host, own_results, quiet_fallbacks, raw_results
+from trtx_deploy._error import relative_error
+from trtx_deploy._goal import Goal
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
+from trtx_deploy._ranges import Ranges, with_finite_data
 from trtx_deploy._words import counted
 
 _BUILDS = 48
 """Each costs seconds on a GPU. When they are spent, the smallest set that passed stands."""
+_AS_GOOD = 1.1
+"""An error that fp32 does not mend may be this many times larger, so that no op is kept for nothing."""
 
 
 @dataclass(frozen=True)
-class Widened:
-    built: Model | BarePlan
-    """The very build that was measured, since TensorRT may choose other tactics in the next."""
-    kept: Sequence[Op]
-    error: float
-    plain_error: float
+class Measured:
+    errors: Mapping[str, float]
+    failure: str = ""
+    """Why the build gives no results of its own."""
+
+    @property
+    def error(self) -> float:
+        return math.inf if self.failure else max(self.errors.values(), default=0.0)
+
+    def __str__(self) -> str:
+        if self.failure:
+            return self.failure
+        return f"the error is {self.error:.3g}" if self.error < math.inf else "NaNs, infinities or sizes are wrong"
 
 
-def widen(job: Job, max_error: float, make: Callable[[Job], Model | BarePlan], progress: Progress) -> Widened:
-    check_bound(max_error)
-    search = _Search(job, max_error, make, progress)
-    if not search.passes([]):
-        candidates, out_of_range = _candidates(job)
-        if not (out_of_range and search.passes(out_of_range)) and not search.passes(candidates):
-            raise TrtxError(
-                f"--max-error {max_error:g} cannot be reached: with every op in fp32, the error is "
-                f"{search.errors[tuple(candidates)]:.3g}. Raise it, or look for a wrong op with `trtx verify`."
-            )
-        search.shrink()
-    assert search.best is not None
-    return search.best
+_OVERFLOWED = Measured({}, "a value leaves the range of fp16")
 
 
-class _Search:
-    def __init__(self, job: Job, max_error: float, make: Callable[[Job], Model | BarePlan], progress: Progress) -> None:
-        self._job, self._max_error, self._make, self._progress = job, max_error, make, progress
-        self._data = job.fitting_data()
-        progress("Running the reference")
-        with job.doubting_shapes():
-            self._right = trtx.reference(job.graph, self._data, registry=job.registry)
-        check_comparable(self._right, self._data)
-        self.errors: dict[tuple[Op, ...], float] = {}
-        self.best: Widened | None = None
+class Search:
+    """Making one measures the plain build, and raises if it cannot be compared with the reference.
 
-    def passes(self, kept: Sequence[Op]) -> bool:
-        """Each set that passes is smaller than the one before, and so becomes the best."""
-        if tuple(kept) in self.errors:
-            return self.errors[tuple(kept)] <= self._max_error
-        names = [*self._job.settings.keep_fp32, *(op.writes[0] for op in kept)]
-        built = self._make(self._job.with_options(keep_fp32=names))
-        error = self.errors[tuple(kept)] = worst_error(built.run(self._data), self._right)
-        self._progress(f"Build {len(self.errors)}, with {counted(len(kept), 'op')} kept in fp32: error {error:.3g}")
-        if error > self._max_error:
-            built.close()
+    Attributes:
+        built: The best build, and the very one that was measured, since TensorRT may choose other tactics in the next.
+        zeroed: Whether NaN and infinity in the data were taken as 0.
+    """
+
+    def __init__(self, job: Job, plain: Model | BarePlan, max_error: float | None, progress: Progress) -> None:
+        self._job, self._progress = job, progress
+        self.built = plain
+        self.kept: Sequence[Op] = ()
+        self.goal = Goal.of(job, max_error, progress)
+        self._bounds: dict[str, float] = {}
+        self._choices: Sequence[Op] = ()
+        self.plain = self._measure(job, plain, whole=True)
+        if self.plain is _OVERFLOWED and (finite := with_finite_data(job)) is not job:
+            self._job, self.goal = finite, Goal.of(finite, max_error, progress)
+            self.plain = self._measure(finite, plain, whole=True)
+        self.zeroed = self._job is not job
+        self.measured = self.widest = self.plain
+        self._tried: dict[tuple[Op, ...], Measured] = {(): self.plain}
+
+    def widen(self) -> bool:
+        """Whether the bound is reached."""
+        if self._is_within(self.plain):
+            return True
+        if self._job.settings.dtype == np.float32:
             return False
-        if self.best:
-            self.best.built.close()
-        self.best = Widened(built, kept, error, self.errors[()])
-        return True
+        self._progress(f"In the plain build, {self.plain}. Looking for ops to keep in fp32, which --shape alone skips")
+        ranges = Ranges(self._job)
+        self._choices = ranges.choices()
+        first = ranges.first_overflow()  # often enough by itself, since fp32 spreads
+        if any(map(self._passes, ([first[0]] if first else [], ranges.outside(), self._choices))):
+            self._shrink()
+            return True
+        self.widest = self._tried[tuple(self._choices)]
+        return False
 
-    def shrink(self) -> None:
+    def come_close(self) -> None:
+        """Where the bound is out of reach, settle for about the errors that are left with every op in fp32."""
+        if self.widest.error < math.inf:
+            self._bounds = {name: _AS_GOOD * e for name, e in self.widest.errors.items() if e > self.goal.bound}
+            self._tried = {(): self.plain}  # their builds are gone
+            self.widen()
+
+    def _shrink(self) -> None:
         """Drop ever shorter runs of ops from the best set, for as long as it still passes."""
-        assert self.best is not None
-        kept = list(self.best.kept)
-        length = len(kept)
+        length = len(self.kept)
         while length > 1:
-            length, start = (min(length, len(kept)) + 1) // 2, 0
-            while start < len(kept) and len(self.errors) < _BUILDS:
-                if self.passes(fewer := kept[:start] + kept[start + length :]):
-                    kept = fewer
-                else:
+            length, start = (min(length, len(self.kept)) + 1) // 2, 0
+            while start < len(self.kept) and len(self._tried) < _BUILDS:
+                if not self._passes([*self.kept[:start], *self.kept[start + length :]]):
                     start += length
 
+    def _passes(self, kept: Sequence[Op]) -> bool:
+        """Each set that passes is smaller than the one before, and so becomes the best."""
+        if tuple(kept) in self._tried:
+            return False
+        job = self._job.with_options(keep_fp32=[*self._job.settings.keep_fp32, *(op.writes[0] for op in kept)])
+        built = None
+        try:
+            with quiet_fallbacks():
+                built = BarePlan(job) if isinstance(self.built, BarePlan) else job.model(cache=False)
+            measured = self._measure(job, built, whole=len(kept) == len(self._choices))
+        except TrtxError as error:
+            measured = Measured({}, f"the build fails ({str(error).rstrip('.')})")
+        self._tried[tuple(kept)] = measured
+        self._progress(f"Build {len(self._tried)}, with {counted(len(kept), 'op')} kept in fp32: {measured}")
+        passed = self._is_within(measured)
+        if built and passed:
+            built, self.built, self.kept, self.measured = self.built, built, kept, measured
+        if built:
+            built.close()
+        return passed
 
-def _candidates(job: Job) -> tuple[list[Op], list[Op]]:
-    """The ops whose precision can be chosen, and those of them that touch values which the narrow type cannot hold."""
-    graph, narrow = job.graph.with_outputs(job.graph.outputs), job.settings.dtype
-    values = {**graph.weights, **job.fitting_data()}
-    constants = set(graph.weights)
-    candidates, out_of_range = [], []
-    for op in graph.ops:
-        values.update(evaluate(job.registry.converters[op.type], op, values.__getitem__))
-        if constants.issuperset(op.reads) and op.reads:
-            constants.update(op.writes)
-            continue
-        touched = [name for name in (*op.reads, *op.writes) if name in values and values[name].dtype == np.float32]
-        if touched:
-            candidates.append(op)
-            if any(outside_range(values[name], narrow) for name in touched if name not in constants):
-                out_of_range.append(op)
-    return candidates, out_of_range
+    def _measure(self, job: Job, built: Model | BarePlan, *, whole: bool) -> Measured:
+        """Unless `whole`, it stops at outputs that are beyond the bound, since the logits take another build."""
+        logits, data = self.goal.logits, job.fitting_data()
+        try:
+            with not_on_the_host("there is nothing to compare"):
+                errors = self._errors(own_results(built, data))
+            if not whole and not self._is_within(Measured(errors)):
+                return Measured(errors)
+            if isinstance(built, Model) and logits:
+                before = job.with_graph(job.graph.with_outputs(logits))
+                if is_plain := built is self.built:
+                    self._progress("Checking the tensor before the last op, which saturates")
+                with quiet_fallbacks(), before.model(cache=is_plain) as model:
+                    errors.update(self._errors(raw_results(before, model)))
+            elif isinstance(built, BarePlan) and (logits or job.settings.precision == "fp16"):
+                # The plan cannot tell of an overflow, so the same layers run once more with checks.
+                both = job.with_graph(job.graph.with_outputs([*job.graph.outputs, *logits]))
+                checked = Direct(both.with_options(kernels="never"), checked=True)
+                errors = {**self._errors(own_results(checked, data)), **errors}
+        except Overflow:
+            return _OVERFLOWED
+        return Measured(errors)
+
+    def _errors(self, actual: Mapping[str, Array]) -> dict[str, float]:
+        return {name: relative_error(values, self.goal.right[name]) for name, values in actual.items()}
+
+    def _is_within(self, measured: Measured) -> bool:
+        within = (error <= self._bounds.get(name, self.goal.bound) for name, error in measured.errors.items())
+        return not measured.failure and all(within)

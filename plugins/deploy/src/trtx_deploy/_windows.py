@@ -1,13 +1,13 @@
 """Parts of a model, each run on the inputs that the reference gives it, and judged against what rounding explains."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtx import Array, FallbackWarning, Graph, Op, TensorType, TrtxError
+from trtx import Array, Graph, Op, TensorType, TrtxError
 from trtx.ext import BFLOAT16, DEFAULT_RTOL, Range, choose_profile, evaluate, graph_after, is_float
+from trtx_deploy._direct import quiet_fallbacks, raw_results
 from trtx_deploy._error import relative_error
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
@@ -152,10 +152,8 @@ class Windows:
             attempts.append(job.with_graph(fixed).with_options(shapes={}))
         for attempt in attempts:
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore", FallbackWarning)
-                    with attempt.model(cache=False) as model:
-                        actual = model.run(attempt.fitting_data())
+                with quiet_fallbacks(), attempt.model(cache=False) as model:
+                    actual = raw_results(attempt, model)
             except TrtxError as error:
                 refusal = str(error)
             else:

@@ -1,6 +1,8 @@
 """Phrases that several commands use."""
 
 from trtx.ext import Device, Program
+from trtx_deploy._job import Job
+from trtx_deploy._ranges import with_finite_data
 
 
 def counted(count: int, noun: str) -> str:
@@ -9,6 +11,12 @@ def counted(count: int, noun: str) -> str:
 
 def device_words(device: Device) -> str:
     return f"{device.name} ({device.description})"
+
+
+def overflow_remedy(job: Job) -> str:
+    if job.data is not None and with_finite_data(job) is not job:
+        return "The data hold NaN or infinity, which the device takes for an overflow."
+    return f"To keep only the ops that need it in fp32: {job.build_command()}"
 
 
 def partition_words(program: Program) -> str:

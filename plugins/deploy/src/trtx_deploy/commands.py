@@ -7,9 +7,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from trtx import hookimpl
+from trtx import TrtxError, hookimpl
 
 _DATA = "Inputs by name as .npz, or a model's only input as .npy."
+PASSES = ("load", "infer", "fold", "fallback", "rewrite", "kernels", "precision", "overflow", "place")
+"""The compiler's passes, which are named here so that `--help` need not import it."""
 
 ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="A model's folder, graph file or prefix, or a .trtx file.", show_default=False)
@@ -51,15 +53,21 @@ def inspect(
     image: Image = None,
     mean: Mean = None,
     scale: Scale = None,
+    after: Annotated[
+        str | None, Option(metavar="PASS", help=f"Print the graph after this pass instead: {', '.join(PASSES)}.")
+    ] = None,
+    why: Annotated[bool, Option("--why", help="Also say why rewrites declined.")] = False,
     json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs, partition and unsupported ops. It needs no GPU."""
     from trtx_deploy import _inspect, _job
 
+    if after is not None and (after := after.strip().lower()) not in PASSES:
+        raise TrtxError(f"There is no pass {after!r}. Give --after one of: {', '.join(PASSES)}.")
     job = _job.read_job(
         model, data, shape, image=(image, mean, scale), precision=precision, keep_fp32=keep_fp32, kernels=kernels
     )
-    _inspect.inspect(job, as_json=json)
+    _inspect.inspect(job, after=after, why=why, as_json=json)
 
 
 def build(
@@ -73,7 +81,7 @@ def build(
     data: Data = None,
     max_error: Annotated[
         float | None,
-        Option(metavar="E", help="Keep ops in fp32 until each output's relative L2 error on --data is within E."),
+        Option(metavar="E", help="Each output's relative L2 error on --data, or else fail. By default verify's."),
     ] = None,
     keep_fp32: KeepFp32 = None,
     kernels: Kernels = None,
@@ -84,7 +92,7 @@ def build(
     mean: Mean = None,
     scale: Scale = None,
 ) -> None:
-    """Build a model into a file."""
+    """Build a model into a file. With --data, check it, and keep in fp32 the ops that those inputs need."""
     from trtx_deploy import _build, _job
 
     job = _job.read_job(

@@ -1,0 +1,57 @@
+"""What `verify` holds a build to, and so what `build --data` makes it reach."""
+
+import math
+from dataclasses import dataclass
+
+import trtx
+from trtx import Array, TrtxError
+from trtx.ext import Device, Program, needing_memory
+from trtx_deploy._error import check_comparable, outside_range
+from trtx_deploy._job import Job
+from trtx_deploy._progress import Progress
+
+_BOUNDS = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "bf16": 1e-1}
+
+
+@dataclass(frozen=True)
+class Goal:
+    bound: float
+    right: dict[str, Array]
+    """The reference's outputs and logits."""
+    logits: list[str]
+    """What goes into a last softmax or sigmoid, which can hide a fault. A bound that the user gives leaves them out."""
+
+    @classmethod
+    def of(cls, job: Job, max_error: float | None, progress: Progress) -> "Goal":
+        data, logits = job.fitting_data(), _logits(job) if max_error is None else []
+        progress("Running the reference")
+        with needing_memory("running the reference", job.graph.weights.values()), job.doubting_shapes():
+            right = trtx.reference(job.graph.with_outputs([*job.graph.outputs, *logits]), data, registry=job.registry)
+        check_comparable({name: right[name] for name in job.graph.outputs}, data)
+        # One that the precision cannot hold need not be there: the op that follows may have absorbed it.
+        logits = [name for name in logits if not outside_range(right[name], job.settings.dtype)]
+        return cls(bound_of(job, max_error), right, logits)
+
+
+def bound_of(job: Job, max_error: float | None) -> float:
+    if max_error is not None and not 0 <= max_error < math.inf:
+        raise TrtxError(f"--max-error is a relative error such as 0.01, not {max_error}.")
+    return _BOUNDS[job.settings.precision] if max_error is None else max_error
+
+
+def require_something_to_check(program: Program, device: Device) -> None:
+    if not program.engines and (device.simulated or not program.kernels):
+        raise TrtxError("Every op runs as its reference, so there is nothing to check. `trtx inspect` says why.")
+
+
+def _logits(job: Job) -> list[str]:
+    """What goes into each bounded op that only ops of one input separate from an output."""
+    writer = {name: op for op in job.graph.ops for name in op.writes}
+    found = []
+    for name in job.graph.outputs:
+        while (op := writer.get(name)) and len(op.reads) == 1 and op.type in job.registry.converters:
+            (name,) = op.reads
+            if job.registry.converters[op.type].numerics == "bounded":
+                found += [name] if name in writer and name not in job.graph.outputs else []
+                break
+    return found
