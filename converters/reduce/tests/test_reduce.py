@@ -37,3 +37,11 @@ def test_invalid_ops_are_named(op_type, outputs, attrs, message):
         trtx.reference(graph, {"x": np.ones((2, 3), np.float32)})
     with pytest.raises(trtx.TrtxError, match=message):
         trtx.compile(graph, device="simulator")
+
+
+@pytest.mark.parametrize("op", ["arg_max", "arg_min"])
+@pytest.mark.parametrize(("keepdims", "flatten", "right"), [(True, False, [0]), (True, True, 0), (False, False, 0)])
+def test_the_extreme_of_a_0d_tensor_has_paddles_shape(op, keepdims, flatten, right):
+    graph, inputs = graph_of(op, [], {"Out": "y"}, axis=0, keepdims=keepdims, flatten=flatten), {"x": np.float32(3)}
+    assert trtx.reference(graph, inputs)["y"].tolist() == right
+    assert trtx.compile(graph, device="simulator", fallback="error").run(inputs)["y"].tolist() == right

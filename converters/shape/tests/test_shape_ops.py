@@ -100,6 +100,7 @@ def test_a_cast_to_a_type_that_tensorrt_lacks_falls_back(var_type, name):
         ("expand_v2", {"shape": [5]}, "cannot be expanded"),
         ("tile", {"repeat_times": [0]}, "must be positive"),
         ("cast", {"out_dtype": 99}, "the type 99"),
+        ("cast", {"out_dtype": 23}, "no complex numbers"),
         ("dropout", {"dropout_implementation": "upscale"}, "'upscale' is neither"),
     ],
 )

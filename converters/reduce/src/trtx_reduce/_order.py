@@ -79,14 +79,15 @@ def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
 
     def reference(x: Array, *, axis: int, keepdims: bool = False, flatten: bool = False, dtype: int = 3) -> Array:
         x = np.where(np.isnan(x), x.dtype.type(worst), x) if is_float(x.dtype) else x
-        return np.asarray(find(x, None if flatten or not x.ndim else axis, keepdims=keepdims), _index_type(dtype))
+        found = find(x, None, keepdims=keepdims) if flatten else find(np.atleast_1d(x), axis, keepdims=keepdims)
+        return np.asarray(found, _index_type(dtype))
 
     def examples(draw: Draw) -> dict[str, object]:
         shape, flatten = draw.shape(0, 3), draw.boolean()
         return {
             "x": _distinct(draw, shape),
             "axis": 0 if flatten else draw.axis(max(len(shape), 1)),
-            "keepdims": bool(shape) and draw.boolean(),
+            "keepdims": draw.boolean(),
             "flatten": flatten,
             "dtype": draw.choice(3, 2) if shape else 3,
         }
@@ -95,7 +96,8 @@ def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
     def convert(net: Net, x: Tensor, *, axis: int, keepdims: bool, flatten: bool, dtype: int) -> Tensor:
         if flatten or not x.ndim:
             index = _top_k(net, _nan_as(x.reshape([1, -1]), worst), 1, 1, largest=largest)[1]
-            return index.reshape([1] * x.ndim if keepdims else []).to(_index_type(dtype))
+            rank = x.ndim if flatten else 1  # along an axis, Paddle takes a 0-d tensor for a vector
+            return index.reshape([1] * rank if keepdims else []).to(_index_type(dtype))
         if x.is_float and 1 < x.shape[x.axis(axis)] <= _SHORT_AXIS:
             index = _best_of_few(net, x, axis, largest=largest)
         else:

@@ -12,6 +12,7 @@ VAR_TYPES = {
     "bool": 0, "int16": 1, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6, "uint8": 20, "int8": 21,
     BFLOAT16.name: 22,
 }  # fmt: skip
+_COMPLEX_TYPES = {23: "complex64", 24: "complex128"}
 TYPE_LIMITS = "The result cannot be float64, int16, int8 or uint8."
 
 
@@ -19,6 +20,8 @@ def numpy_type(var_type: int) -> np.dtype[Any]:
     for name, number in VAR_TYPES.items():
         if number == var_type:
             return np.dtype(name)
+    if var_type in _COMPLEX_TYPES:
+        raise ValueError(f"trtx has no complex numbers, so export the model without {_COMPLEX_TYPES[var_type]}")
     known = ", ".join(f"{number} ({name})" for name, number in VAR_TYPES.items())
     raise ValueError(f"the type {var_type!r} is none of {known}")
 
