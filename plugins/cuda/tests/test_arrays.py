@@ -1,6 +1,7 @@
 """What is taken as an array on the GPU, and how results are handed on."""
 
 import ctypes
+import sys
 
 import numpy as np
 import pytest
@@ -110,3 +111,9 @@ def test_dlpack_describes_a_result_where_it_lies(machine, dtype):
     assert (view.ptr, view.shape, view.dtype) == (result.address, (2,), dtype)
     capsule = result.__dlpack__(dl_device=GPU, copy=False, max_version=(1, 0))
     assert tuple((ctypes.c_int32 * 2).from_address(machine.dltensor(capsule) + 8)) == GPU
+
+
+def test_dlpack_without_cuda_core_says_what_to_install(machine, by_dlpack, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.core.utils", None)
+    with pytest.raises(TrtxError, match="pip install -U cuda-core"):
+        machine.load()(x=by_dlpack(np.float32([1])))

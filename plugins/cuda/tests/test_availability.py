@@ -40,7 +40,7 @@ def machine(monkeypatch):
         ({"status": 803}, "driver cannot start .CUDA error 803"),
         ({"status": 100}, "No NVIDIA GPU"),
         ({"bindings": "12.9.2"}, "cuda-bindings 12.9.2 is for an older CUDA"),
-        ({"capability": (7, 5), "missing": "cuda.core"}, "cuda.core cannot be imported"),
+        ({"capability": (7, 5), "missing": "pycuda.driver"}, "pycuda.driver cannot be imported"),
         ({"capability": (9, 0), "rtx": "1.7.1"}, "Hopper"),
     ],
 )
@@ -51,3 +51,11 @@ def test_opening_and_the_doctor_name_the_same_lack(machine, has, words):
     (lack,) = (finding for finding in availability.diagnose() if finding.remedy)
     assert str(raised.value).startswith(lack.text)
     assert ("cuda-core" in lack.remedy) == (lack.subject == "CUDA")
+
+
+def test_only_the_doctor_asks_for_cuda_core(machine, monkeypatch):
+    machine(missing="cuda.core")
+    monkeypatch.setitem(sys.modules, "trtx_cuda.device", SimpleNamespace(CudaDevice=lambda index: f"GPU {index}"))
+    assert availability.open_gpu(0) == "GPU 0"
+    (lack,) = (finding for finding in availability.diagnose() if finding.remedy)
+    assert "cuda.core cannot be imported" in lack.text

@@ -61,8 +61,8 @@ def _gpu_lack(index: int) -> Finding | None:
     return None
 
 
-def _package_lack() -> Finding | None:
-    for module in ("pycuda.driver", "cuda.bindings.driver", "cuda.core"):
+def _package_lack(*further: str) -> Finding | None:
+    for module in ("pycuda.driver", "cuda.bindings.driver", *further):
         try:
             importlib.import_module(module)
         except ImportError as error:
@@ -93,7 +93,7 @@ def diagnose() -> list[Finding]:
     findings.append(Finding("driver", "runs CUDA {}.{}".format(*_driver_cuda())))
     lacks = {index: _gpu_lack(index) for index in range(count_gpus())}
     findings += filter(None, lacks.values())
-    if lack := _package_lack():
+    if lack := _package_lack("cuda.core"):  # which is slow to import, and which only DLPack needs
         return [*findings, lack]
     if not (usable := [index for index, lack in lacks.items() if not lack]):
         return findings

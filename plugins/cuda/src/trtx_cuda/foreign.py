@@ -44,7 +44,10 @@ def adopt(gpu: Gpu, array: Any, stream: Any) -> DeviceArray | None:
 
 
 def _from_dlpack(gpu: Gpu, array: Any, stream: CallerStream) -> DeviceArray:
-    from cuda.core.utils import StridedMemoryView  # slow to import, and NumPy's users never need it
+    try:
+        from cuda.core.utils import StridedMemoryView  # slow to import, and NumPy's users never need it
+    except ImportError as error:
+        raise TrtxError(f"An array on the GPU needs cuda.core ({error}). Run: pip install -U cuda-core") from error
 
     _check_place(gpu, array.__dlpack_device__()[1])
     with gpu:
