@@ -126,3 +126,19 @@ def test_a_device_that_rounds_operands_is_found_out(monkeypatch, rounds):
     else:
         true_fp32.require_true_fp32(device, installed())
     assert true_fp32._proven == (set() if rounds else {"toy"})
+
+
+@pytest.mark.parametrize("settled", ["fp32", "tf32"])
+def test_the_build_that_answers_an_overflow_is_called_what_it_is(monkeypatch, settled):
+    """Else its kernels would be cached for later models in true fp32."""
+
+    def require(device, registry):
+        if settled == "tf32":
+            raise TrtxError("fp32 would run in TF32")
+
+    monkeypatch.setattr(true_fp32, "require_true_fp32", require)
+    ops = [trtx.Op("matmul_v2", {"X": "x", "Y": "x"}, {"Out": "y"})]
+    graph = trtx.Graph({"x": trtx.TensorType(np.float32, [1, 1])}, ops, ["y"])
+    model = trtx.compile(graph, precision="fp16", device="simulator")
+    with pytest.warns(trtx.OverflowWarning, match=f"a build in {settled}"):
+        assert model.run({"x": [[512.0]]})["y"].item() == 512**2

@@ -21,6 +21,11 @@ def picky(net, x):
     return x + 1
 
 
+@converter("summed", reference=lambda x: x @ np.ones((64, 64), x.dtype), numerics="heavy")
+def summed(net, x):
+    return x @ np.ones((64, 64))
+
+
 def launches(call, x):
     return [Launch("picky", [1], [32], [x, call.outputs["Out"][0], np.int32(x.shape[0]), call.status])]
 
@@ -28,7 +33,7 @@ def launches(call, x):
 class Plugin:
     @hookimpl
     def trtx_converters(self):
-        return [picky]
+        return [picky, summed]
 
     @hookimpl
     def trtx_kernels(self):
@@ -69,3 +74,20 @@ def test_a_call_that_does_not_wait_keeps_its_fault_and_its_inputs(model):
         model.run({"x": bad}, out={"y": bad}, stream=stream)
     assert model.run({"x": good}, out={"y": good}, stream=stream)["y"].tolist() == [2, 2]
     assert bad.tolist() == [10, 10]
+
+
+def test_after_an_overflow_the_calls_on_a_stream_are_answered_in_fp32():
+    torch = pytest.importorskip("torch")
+    graph = Graph({"x": TensorType("float32", [64, 64])}, [Op("summed", {"X": "x"}, {"Out": "y"})], ["y"])
+    quiet, loud, stream = torch.ones(64, 64).cuda(), torch.full((64, 64), 2.0**20).cuda(), torch.cuda.current_stream()
+    with trtx.compile(graph, precision="fp16", registry=Registry({"picky": Plugin()})) as model:
+        before, wrong = (model.run({"x": x}, stream=stream)["y"] for x in (quiet, loud))
+        torch.cuda.synchronize()
+        with pytest.raises(TrtxError, match=r"An earlier call.*summed \(y\)"):
+            model.run({"x": loud}, stream=stream)
+        with pytest.warns(trtx.OverflowWarning):
+            results = [model.run({"x": x}, stream=stream)["y"] for x in (loud, quiet, loud)]
+        results += [before, model.run({"x": loud})["y"]]
+        assert [np.unique(one.numpy()).tolist() for one in results] == [[2**26], [64], [2**26], [64], [2**26]]
+        with pytest.raises(TrtxError, match="An earlier call"):
+            wrong.numpy()

@@ -14,6 +14,7 @@ from trtx._ir.types import Shape
 from trtx._memory import raise_if_out_of_memory
 from trtx._model.inputs import check_names, check_out, choose_profile, host_array, wrong_type
 from trtx._model.recipe import Recipe
+from trtx._model.true_fp32 import widest_precision
 from trtx._passes.lower import on_host
 from trtx._program.builder import Progress
 from trtx._program.device import Executable
@@ -133,9 +134,11 @@ class Model:
 
     def _wider(self, cause: str) -> Executable:
         if not self._in_fp32:
-            remedy = "Such calls are answered by a build in fp32. `trtx build --data` widens only the ops that need it."
-            warnings.warn(f"{cause} {remedy}", OverflowWarning, stacklevel=4)
-            wider = replace(self._recipe, settings=replace(self.settings, precision="fp32"))
+            precision = widest_precision(self.device, self._recipe.registry)
+            remedy = "`trtx build --data` widens only the ops that need it."
+            message = f"{cause} Such calls are answered by a build in {precision}. {remedy}"
+            warnings.warn(message, OverflowWarning, stacklevel=4)
+            wider = replace(self._recipe, settings=replace(self.settings, precision=precision))
             self._in_fp32 = self.device.load(wider.obtain(), wider.registry, wider.kernel_store())
         return self._in_fp32
 

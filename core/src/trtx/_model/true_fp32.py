@@ -41,6 +41,16 @@ def require_true_fp32(device: Device, registry: Registry) -> None:
     _proven.add(device.name)
 
 
+def widest_precision(device: Device, registry: Registry) -> str:
+    """fp32, or tf32 in a process that has settled on it. Both have the same range."""
+    try:
+        tf32.claim("fp32", simulated=device.simulated)
+        require_true_fp32(device, registry)
+    except TrtxError:
+        return "tf32"
+    return "fp32"
+
+
 def _product() -> Program:
     net = Net(Network())
     x = net.tensor(net.raw.add_input("x", trt.float32, _SHAPE))
