@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Tensor, Unsupported, converter
+from trtx import Array, Converter, Draw, Net, Tensor, TensorType, Unsupported, converter
 from trtx.ext import NO_LARGER, Carries
 from trtx_image._resize import Resize, plan_resize
 from trtx_image._resize_layers import resize
@@ -57,6 +57,14 @@ def _examples(method: str, legacy: bool, draw: Draw) -> dict[str, object]:
     }
 
 
+def _skips_none(
+    x: TensorType, size: object, sizes: object, tensor: TensorType | None, *, scale: float | Sequence[float]
+) -> bool:
+    """With a scale of 1.1, a short axis keeps its size, but its last element is never read."""
+    given = tensor.value if tensor else np.asarray(scale)
+    return given is not None and not ((given > 1) & (given < 2)).any()
+
+
 def _interpolation(method: str, *, legacy: bool = False) -> Converter:
     def reference(
         x: Array,
@@ -99,7 +107,7 @@ def _interpolation(method: str, *, legacy: bool = False) -> Converter:
         reference=reference,
         examples=partial(_examples, method, legacy),
         limits=f"Scale must be a constant, and X must hold floats{', int32 or int64' * (method == 'nearest')}.",
-        traits=[Carries(keeps_all=False, resamples=True), *([] if method == "bicubic" else [NO_LARGER])],
+        traits=[Carries(keeps_all=False, resamples=_skips_none), *([] if method == "bicubic" else [NO_LARGER])],
     )
     def convert(
         net: Net,

@@ -72,13 +72,13 @@ class Carries(Trait):
     """A result that depends on an element that is not finite is not finite, as in a sum. So it hides no overflow.
 
     Attributes:
-        keeps_all: Whether some result depends on each element. Like `when`, it may be a function.
+        keeps_all: Whether some result depends on each element. Like the others, it may be a function.
         resamples: Whether it keeps all at least where it enlarges a tensor, as an interpolation does.
         when: Whether this op carries at all. A function takes `TensorType`s.
     """
 
     keeps_all: bool | Callable[..., bool] = True
-    resamples: bool = False
+    resamples: bool | Callable[..., bool] = False
     when: bool | Callable[..., bool] = True
 
 

@@ -47,7 +47,7 @@ class Carriers:
         if (carries := catalog.trait(op, Carries)) and self._holds(op, carries.when):
             if filter := self._magnitudes.filter(op):
                 return Carrying(not filter.skips)
-            enlarges = carries.resamples and _doubles(values[name], values[op.writes[0]])
+            enlarges = self._holds(op, carries.resamples) and _doubles(values[name], values[op.writes[0]])
             return Carrying(enlarges or self._holds(op, carries.keeps_all))
         if op.type == CAST or self._least_scale(op):
             return Carrying(keeps_all=True)

@@ -103,7 +103,8 @@ def _carries(example: Example, name: str, index: Index, poison: float, found: Ar
     if filter := example.filter():
         return _shown(example, name, index, found, "" if filter.skips else "Filter.skips is false")
     old, new = example.values[name].shape, next(iter(found.values())).shape
-    if carries.resamples and len(old) == len(new) and all(b == a or b >= 2 * a for a, b in zip(old, new, strict=True)):
+    enlarges = len(old) == len(new) and all(b == a or b >= 2 * a for a, b in zip(old, new, strict=True))
+    if enlarges and example.ask(carries.resamples):
         return _shown(example, name, index, found, "it resamples, and enlarges its input")
     return _shown(example, name, index, found, "it says keeps_all" if example.ask(carries.keeps_all) else "")
 
