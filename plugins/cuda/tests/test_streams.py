@@ -1,6 +1,7 @@
 """Memory is reused in stream order. On the pretended driver, queued work runs only once something waits for it."""
 
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -58,6 +59,14 @@ def test_a_stream_that_was_destroyed_is_not_touched(machine, as_object):
     if as_object:
         given.handle = 0
     assert run(x=machine.array([2]))["y"].numpy().tolist() == [3]
+
+
+def test_a_threads_own_stream_is_not_taken_for_that_of_another_thread(machine):
+    machine.driver.streams[2] = machine.stream()
+    result = machine.load()(x=machine.array([1]), stream=2)["y"]
+    assert result.__cuda_array_interface__["stream"] == 2
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(lambda: result.__cuda_array_interface__["stream"]).result() == 1
 
 
 def test_a_result_keeps_its_stream_alive(machine):

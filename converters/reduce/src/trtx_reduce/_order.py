@@ -13,6 +13,7 @@ _MOST = 3840  # TensorRT's limit on k
 _RANKED = ("Out", "Indices")
 _SHORT_AXIS = 32
 _FLOAT_MAX = float(np.finfo(np.float32).max)
+_BELOW_MAX = float(np.nextafter(np.float32(_FLOAT_MAX), np.float32(0)))
 
 
 def _ranked_array(x: Array, k: int | None, axis: int, *, largest: bool) -> tuple[Array, Array]:
@@ -33,8 +34,9 @@ def _ranked(net: Net, x: Tensor, k: Size, axis: int, *, largest: bool) -> tuple[
     """The first k values and their int32 indices. NaN counts as the largest value."""
     if not x.is_float or not x.ndim:
         return _top_k(net, x, k, axis, largest=largest)
-    wide = x.to(np.float32)  # infinity steps down, to make room for NaN
-    keys = net.where(wide < np.inf, wide, net.where(wide > 0, net.constant(_FLOAT_MAX, np.float32), np.inf))
+    wide = x.to(np.float32)  # infinity and the largest float each step down, to make room for NaN
+    below, most = (net.constant(value, np.float32) for value in (_BELOW_MAX, _FLOAT_MAX))
+    keys = net.where(wide < most, wide, net.where(wide < np.inf, below, net.where(wide > 0, most, np.inf)))
     indices = _top_k(net, keys, k, axis, largest=largest)[1]
     return net.layer(net.raw.add_gather_v2(x.raw, indices.raw, trt.GatherMode.ELEMENT), axis=x.axis(axis)), indices
 

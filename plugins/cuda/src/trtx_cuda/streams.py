@@ -1,5 +1,6 @@
 """Streams, ours and the caller's, and the events that order them."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -91,7 +92,13 @@ class CallerStream:
     """A stream of any library, or its handle. This keeps the stream's object alive."""
 
     def __init__(self, stream: Any) -> None:
-        self.handle, self._stream = _handle(stream), stream
+        self._handle, self._stream = _handle(stream), stream
+        self._thread = threading.current_thread() if self._handle == PER_THREAD_STREAM else None
+
+    @property
+    def handle(self) -> int:
+        """Another thread's own stream has no name here. The legacy stream stands in, since it waits for that one."""
+        return LEGACY_STREAM if self._thread and self._thread is not threading.current_thread() else self._handle
 
     def is_alive(self) -> bool:
         """Whether the handle surely still names the stream. A bare handle's stream may have been destroyed."""
