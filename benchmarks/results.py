@@ -7,7 +7,7 @@ from pathlib import Path
 
 from isolation import Figures
 
-from trtx.ext import write_atomically
+from trtx.tooling import write_atomically
 
 
 class Results:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from trtx.ext import case_files, read_cases, shipped_cases, tensorrt_version
+from trtx.ext import read_cases, tensorrt_version
+from trtx.tooling import case_files, shipped_cases
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = [ROOT / "cases", *sorted(ROOT.glob("converters/*/src")), *sorted(ROOT.glob("plugins/*/src"))]

@@ -7,7 +7,8 @@ import pytest
 
 import trtx
 from trtx import Graph, Op, TensorType
-from trtx.ext import Settings, plan, prepare, shipped_cases
+from trtx.ext import Settings, plan, prepare
+from trtx.tooling import shipped_cases
 
 REFUSED = [
     case

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from trtx.ext import case_files, read_cases, run_trial, trials_of
+from trtx.ext import read_cases, run_trial, trials_of
+from trtx.tooling import case_files
 
 CONVERTERS = Path(__file__).parent.parent / "converters"
 

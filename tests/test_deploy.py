@@ -17,18 +17,8 @@ from trtx import Graph, Op, TensorType
 from trtx._cli.main import main
 from trtx._passes.pipeline import passes
 from trtx._program.builder import build
-from trtx.ext import (
-    DeviceKind,
-    Overflow,
-    Registry,
-    UnexpectedShape,
-    compare,
-    installed,
-    is_rtx,
-    read_built,
-    read_npz,
-    rewrite,
-)
+from trtx.ext import DeviceKind, Overflow, Registry, compare, installed, is_rtx, rewrite
+from trtx.tooling import UnexpectedShape, read_built, read_npz
 from trtx_deploy import _job, commands, image_input
 
 RANDOM = np.random.default_rng(0)

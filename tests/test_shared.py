@@ -1,6 +1,7 @@
 """The cases and real models beside the checkout, as they are."""
 
-from trtx.ext import read_cases, shipped_cases
+from trtx.ext import read_cases
+from trtx.tooling import shipped_cases
 
 
 def test_shared_cases_pass(shared, simulate):

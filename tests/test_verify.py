@@ -12,7 +12,8 @@ import pytest
 import trtx
 from trtx import Graph, Op, TensorType
 from trtx._cli.main import main
-from trtx.ext import Registry, installed, read_built, read_cases, read_npz, rewrite, run_trial, trials_of
+from trtx.ext import Registry, installed, read_cases, rewrite, run_trial, trials_of
+from trtx.tooling import read_built, read_npz
 from trtx_deploy import _job
 
 RANDOM = np.random.default_rng(0)

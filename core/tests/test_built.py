@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 import trtx
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import BFLOAT16, read_built
+from trtx.ext import BFLOAT16
+from trtx.tooling import read_built
 
 pytestmark = [pytest.mark.usefixtures("simulated"), pytest.mark.filterwarnings("ignore::trtx.FallbackWarning")]
 fuzz = settings(

@@ -9,7 +9,8 @@ import tomli
 import trtx
 from trtx._cases.schema import case_file_schema
 from trtx._cases.trial import matching
-from trtx.ext import Registry, Tolerance, make_cases, parse_shape, read_cases, shipped_cases, trials_of
+from trtx.ext import Registry, Tolerance, make_cases, read_cases, trials_of
+from trtx.tooling import parse_shape, shipped_cases
 
 ROOT = Path(__file__).parents[2]
 OPS = 'ops = [{ type = "relu", inputs = { X = "x" }, outputs = { Out = "y" } }]\n'

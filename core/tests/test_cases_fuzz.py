@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from trtx import Case, TrtxError
 from trtx._records.case import Input
-from trtx.ext import make_cases, prepare, read_cases, read_npz
+from trtx.ext import make_cases, prepare, read_cases
+from trtx.tooling import read_npz
 
 fuzz = settings(
     max_examples=300, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

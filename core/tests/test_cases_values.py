@@ -9,7 +9,8 @@ import tomli
 
 from trtx import TrtxError
 from trtx._cases.compare import passing_tolerance
-from trtx.ext import Tolerance, compare, make_cases, prepare, read_npz
+from trtx.ext import Tolerance, compare, make_cases, prepare
+from trtx.tooling import read_npz
 
 NAN, INF = float("nan"), float("inf")
 

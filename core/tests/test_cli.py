@@ -10,7 +10,7 @@ import pytest
 import trtx
 from trtx._cli.main import main
 from trtx._cli.session import _cases, _select
-from trtx.ext import run_options
+from trtx.tooling import run_options
 
 TOYS = """
 import atexit, multiprocessing, os, signal, time, warnings

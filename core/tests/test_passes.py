@@ -9,18 +9,8 @@ import pytest
 import trtx
 from trtx import Graph, Op, TensorType, TrtxError, converter
 from trtx._passes.pipeline import passes
-from trtx.ext import (
-    Affine,
-    Filter,
-    Pointwise,
-    Registry,
-    ScaleAndShift,
-    Settings,
-    Weighted,
-    graph_after,
-    rewrite,
-    show_graph,
-)
+from trtx.ext import Affine, Filter, Pointwise, Registry, ScaleAndShift, Settings, Weighted, graph_after, rewrite
+from trtx.tooling import show_graph
 
 pytestmark = [pytest.mark.usefixtures("simulated"), pytest.mark.filterwarnings("ignore::trtx.FallbackWarning")]
 RNG = np.random.default_rng(0)

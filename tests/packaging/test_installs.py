@@ -15,7 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from trtx.ext import installed, shipped_cases
+from trtx.ext import installed
+from trtx.tooling import shipped_cases
 
 ROOT = Path(__file__).parents[2]
 ALONE = ("activations", "sum", "conv", "yolo_box", "split")

@@ -16,7 +16,8 @@ import pytest
 
 import trtx_scan
 from trtx import Op, TrtxError
-from trtx.ext import evaluate, installed, prepare, shipped_cases
+from trtx.ext import evaluate, installed, prepare
+from trtx.tooling import shipped_cases
 from trtx_paddle._spellings import parse
 from trtx_paddle._spellings.releases import older_spellings
 from trtx_paddle._tidy import tidy

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, TrtxError
-from trtx.ext import show_shape
+from trtx.tooling import show_shape
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.backlog import Verdict
 from trtx_cuda.foreign import adopt

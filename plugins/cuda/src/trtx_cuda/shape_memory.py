@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from trtx.ext import parse_bytes
+from trtx.tooling import parse_bytes
 from trtx_cuda.host_memory import allowed_bytes
 
 _DEFAULT_SHARE, _LARGEST_SHARE = 5, 2  # a fifth, and half, of what the process may use

@@ -7,7 +7,8 @@ this goes around it, and builds in the environment as the user has it.
 from pathlib import Path
 
 from trtx import TrtxError
-from trtx.ext import Program, build, is_rtx, leave_tf32, open_device, plan, tf32_setting, write_atomically
+from trtx.ext import Program, is_rtx, open_device, plan
+from trtx.tooling import build, leave_tf32, tf32_setting, write_atomically
 from trtx_deploy._direct import Direct
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress

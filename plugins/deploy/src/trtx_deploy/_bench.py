@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Model, TrtxError
-from trtx.ext import Measurable, Overflow, columns, is_float, open_device, say, show_shape, tensorrt_version
+from trtx.ext import Overflow, is_float, open_device, tensorrt_version
+from trtx.tooling import Measurable, columns, say, show_shape
 from trtx_deploy._direct import not_on_the_host, own_results, quiet_fallbacks
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress, timed_progress

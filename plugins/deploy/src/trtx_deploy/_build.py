@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from trtx import Model, TrtxError
-from trtx.ext import BUILT_FILE, columns, is_built_file, say, tensorrt_version
+from trtx.ext import tensorrt_version
+from trtx.tooling import BUILT_FILE, columns, is_built_file, say
 from trtx_deploy._bare import BarePlan, as_it_will_run
 from trtx_deploy._files import BARE_PLAN, is_bare_plan, writable
 from trtx_deploy._goal import bound_of, require_something_to_check

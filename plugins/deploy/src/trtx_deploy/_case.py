@@ -9,7 +9,7 @@ import numpy as np
 import tomli_w
 
 from trtx import Op, TrtxError
-from trtx.ext import write_atomically
+from trtx.tooling import write_atomically
 from trtx_deploy._files import write_npy, write_npz
 from trtx_deploy._windows import Judged
 

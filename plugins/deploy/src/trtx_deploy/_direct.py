@@ -9,17 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from trtx import Array, FallbackWarning, Model, OverflowWarning, TrtxError
-from trtx.ext import (
-    Overflow,
-    Program,
-    UnexpectedShape,
-    build,
-    choose_profile,
-    host_array,
-    needing_memory,
-    open_device,
-    plan,
-)
+from trtx.ext import Overflow, Program, open_device, plan
+from trtx.tooling import UnexpectedShape, build, choose_profile, host_array, needing_memory
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
 

@@ -7,7 +7,8 @@ import numpy as np
 import numpy.typing as npt
 
 from trtx import Array, TrtxError
-from trtx.ext import Tolerance, compare, complain, is_float
+from trtx.ext import Tolerance, compare, is_float
+from trtx.tooling import complain
 
 
 def relative_error(actual: Array, right: Array) -> float:

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from trtx import Array, TrtxError
-from trtx.ext import BFLOAT16, FileKind, destination, write_atomically
+from trtx.ext import BFLOAT16
+from trtx.tooling import FileKind, destination, write_atomically
 
 NPZ = FileKind("a .npz file", rb"PK\x03\x04.{26}[^\0]*\.npy", (".npz",))
 NPY = FileKind("a .npy file", rb"\x93NUMPY", (".npy",))

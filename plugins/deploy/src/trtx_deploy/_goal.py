@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import trtx
 from trtx import Array, TrtxError
-from trtx.ext import Device, Program, needing_memory
+from trtx.ext import Device, Program
+from trtx.tooling import needing_memory
 from trtx_deploy._error import check_comparable, outside_range
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trtx import TensorType, TrtxError
-from trtx.ext import columns, complain, say
+from trtx.tooling import columns, complain, say
 from trtx_deploy._direct import answer
 from trtx_deploy._files import NPY, NPZ, writable, write_npy, write_npz
 from trtx_deploy._job import Job

@@ -8,20 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import (
-    EngineStep,
-    HostStep,
-    Program,
-    Range,
-    Registry,
-    Value,
-    columns,
-    complain,
-    graph_after,
-    plan,
-    say,
-    show_graph,
-)
+from trtx.ext import EngineStep, HostStep, Program, Range, Registry, Value, graph_after, plan
+from trtx.tooling import columns, complain, say, show_graph
 from trtx_deploy._job import Job
 from trtx_deploy._words import counted, partition_words, size_words
 

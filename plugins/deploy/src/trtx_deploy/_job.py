@@ -11,19 +11,15 @@ from typing import Any
 
 import trtx
 from trtx import Array, Graph, Model, TrtxError
-from trtx.ext import (
+from trtx.ext import Range, Registry, Settings, installed, open_device
+from trtx.tooling import (
     BuiltFile,
-    Range,
-    Registry,
-    Settings,
     check_names,
     choose_profile,
     complain,
     host_array,
-    installed,
     is_built_file,
     open_built,
-    open_device,
     parse_shape,
     read_built,
     read_npy,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from trtx.ext import complain
+from trtx.tooling import complain
 
 Progress = Callable[[str], None]
 

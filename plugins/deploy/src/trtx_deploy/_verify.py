@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from trtx import Array, Model, TensorType, TrtxError
-from trtx.ext import Overflow, Tolerance, columns, compare, say
+from trtx.ext import Overflow, Tolerance, compare
+from trtx.tooling import columns, say
 from trtx_deploy._case import write_case
 from trtx_deploy._direct import answer, not_on_the_host, own_results, quiet_fallbacks, raw_results, unchecked_results
 from trtx_deploy._error import outside_range, relative_error

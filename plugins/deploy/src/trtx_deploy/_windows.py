@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtx import Array, Graph, Op, TensorType, TrtxError
-from trtx.ext import BFLOAT16, DEFAULT_RTOL, Range, choose_profile, evaluate, graph_after, is_float
+from trtx.ext import BFLOAT16, Range, evaluate, graph_after, is_float
+from trtx.tooling import DEFAULT_RTOL, choose_profile
 from trtx_deploy._direct import quiet_fallbacks, raw_results
 from trtx_deploy._error import relative_error
 from trtx_deploy._job import Job

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trtx import TrtxError
-from trtx.ext import check_limit, needing_memory
+from trtx.tooling import check_limit, needing_memory
 
 EXPORT = "Export an inference model with paddle.jit.save, or with the toolkit's export_model.py, and load that."
 _CHECKPOINT = f"is a training checkpoint, not part of an inference model. {EXPORT}"

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from trtx import Op, TensorType, TrtxError
-from trtx.ext import Registry, check_limit
+from trtx.ext import Registry
+from trtx.tooling import check_limit
 from trtx_paddle._program import (
     DTYPES,
     UNSUPPORTED_TYPES,

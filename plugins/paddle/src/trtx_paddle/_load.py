@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trtx import Array, Graph, TensorType, TrtxError
-from trtx.ext import Registry, installed, needing_memory
+from trtx.ext import Registry, installed
+from trtx.tooling import needing_memory
 from trtx_paddle import _files, _weights
 from trtx_paddle._json import read_json
 from trtx_paddle._lower import lower

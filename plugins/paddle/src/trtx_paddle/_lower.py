@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from trtx import Array, Graph, Op, TensorType, TrtxError, Unsupported
-from trtx.ext import Registry, check_limit
+from trtx.ext import Registry
+from trtx.tooling import check_limit
 from trtx_paddle._aliases import Aliases
 from trtx_paddle._arguments import settle
 from trtx_paddle._constants import Constants

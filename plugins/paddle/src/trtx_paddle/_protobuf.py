@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trtx import Op, TrtxError
-from trtx.ext import check_limit
+from trtx.tooling import check_limit
 from trtx_paddle._messages import parse
 from trtx_paddle._program import (
     DTYPES,

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from trtx import Array, TensorType, TrtxError
-from trtx.ext import check_limit, is_float
+from trtx.ext import is_float
+from trtx.tooling import check_limit
 from trtx_paddle import _files
 from trtx_paddle._messages import parse
 from trtx_paddle._program import DTYPES, MAX_RANK, UNSUPPORTED_TYPES, Program, unsupported_type

@@ -9,7 +9,8 @@ from typing import Any
 import pytest
 
 from trtx import Result, TrtxError
-from trtx.ext import Trial, Workers, case_files, read_cases, run_options, trials_of
+from trtx.ext import Trial, Workers, read_cases, trials_of
+from trtx.tooling import case_files, run_options
 
 # As tags these are only words, and must not change how pytest treats a test.
 _PYTEST_MARKERS = {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings"}

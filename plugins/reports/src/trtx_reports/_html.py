@@ -6,7 +6,8 @@ from importlib.resources import files
 import jinja2
 
 from trtx import Result
-from trtx.ext import PRECISIONS, Run
+from trtx.ext import Run
+from trtx.tooling import PRECISIONS
 from trtx_reports._text import legal
 
 

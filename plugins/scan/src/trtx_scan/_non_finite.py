@@ -8,21 +8,8 @@ from contextlib import closing, suppress
 import numpy as np
 
 from trtx import Array, TrtxError
-from trtx.ext import (
-    Carries,
-    Competes,
-    Device,
-    Fills,
-    Moves,
-    Range,
-    Rectifies,
-    Settings,
-    Trait,
-    build,
-    compare,
-    is_float,
-    plan,
-)
+from trtx.ext import Carries, Competes, Device, Fills, Moves, Range, Rectifies, Settings, Trait, compare, is_float, plan
+from trtx.tooling import build
 from trtx_scan._example import Arrays, Example, Index, differs, places, planted
 
 _BEYOND = 1e5  # a number that an infinity in fp16 may stand for

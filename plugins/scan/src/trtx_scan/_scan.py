@@ -11,7 +11,8 @@ from typing import Literal
 import tomlkit
 
 from trtx import Case, Converter, Op, Result, TrtxError
-from trtx.ext import PRECISIONS, Registry, Trial, installed, make_cases, run_trial
+from trtx.ext import Registry, Trial, installed, make_cases, run_trial
+from trtx.tooling import PRECISIONS
 from trtx_scan._program import Program, Table
 from trtx_scan._screen import screened
 from trtx_scan._search import DescriptionError, Search

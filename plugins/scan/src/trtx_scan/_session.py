@@ -17,7 +17,8 @@ import typer
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from trtx import Op, TrtxError
-from trtx.ext import Workers, installed, write_atomically
+from trtx.ext import Workers, installed
+from trtx.tooling import write_atomically
 from trtx_scan._scan import Options, Report, Scan, tables, to_toml
 from trtx_scan._search import DescriptionError
 from trtx_scan._traits import FALSE_TRAIT

@@ -45,7 +45,7 @@ def scan(
     The defaults of --device, --jobs and --seed come from [tool.trtx] in pyproject.toml.
     """
     from trtx import TrtxError
-    from trtx.ext import REPORT, destination, run_options
+    from trtx.tooling import REPORT, destination, run_options
     from trtx_scan import _session
     from trtx_scan._scan import DEFAULT_PRECISIONS, EXAMPLES, Options
 

@@ -17,9 +17,9 @@ from trtx.ext import (
     evaluate,
     is_float,
     raise_faults,
-    show_shape,
     tensorrt_version,
 )
+from trtx.tooling import show_shape
 from trtx_simulator._flow import Evaluator
 from trtx_simulator._network import LayerFault
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from trtx import TrtxError
-from trtx.ext import FileKind, Range, check_limit, destination, write_atomically
+from trtx.ext import Range
+from trtx.tooling import FileKind, check_limit, destination, write_atomically
 from trtx_paddle._messages import message_class
 
 _log = logging.getLogger("trtx.paddle")

@@ -11,7 +11,8 @@ import numpy as np
 
 import trtx
 from trtx import Model, TrtxError
-from trtx.ext import Settings, installed, open_device, show_shape
+from trtx.ext import Settings, installed, open_device
+from trtx.tooling import show_shape
 from trtx_paddle.inference import _translate
 from trtx_paddle.inference._options import Options
 from trtx_paddle.inference._range_file import Collector

@@ -1,0 +1,76 @@
+"""What the shipped packages share for their commands, files and messages. It may change in any release."""
+
+from typing import TYPE_CHECKING
+
+from trtx._ir.printing import show_graph
+from trtx._ir.types import show_shape
+from trtx._lazy import lazy_exports
+from trtx._limits import check_limit
+from trtx._memory import needing_memory
+from trtx._model.api import open_built
+from trtx._model.inputs import check_names, choose_profile, host_array
+from trtx._net.tf32 import leave_tf32, tf32_setting
+from trtx._program.builder import build
+from trtx._program.device import Measurable
+from trtx._program.program import UnexpectedShape
+from trtx._program.settings import PRECISIONS, parse_bytes
+from trtx._store.atomic import write_atomically
+from trtx._store.built import BUILT_FILE, BuiltFile, is_built_file, read_built
+from trtx._store.destination import REPORT, FileKind, destination
+
+if TYPE_CHECKING:
+    from trtx._cases.arrays import read_npy, read_npz
+    from trtx._cases.compare import DEFAULT_RTOL
+    from trtx._cases.files import case_files, shipped_cases
+    from trtx._cases.options import run_options
+    from trtx._cli.output import columns, complain, say
+    from trtx._records.case import parse_shape
+
+__all__ = [
+    "BUILT_FILE",
+    "DEFAULT_RTOL",
+    "PRECISIONS",
+    "REPORT",
+    "BuiltFile",
+    "FileKind",
+    "Measurable",
+    "UnexpectedShape",
+    "build",
+    "case_files",
+    "check_limit",
+    "check_names",
+    "choose_profile",
+    "columns",
+    "complain",
+    "destination",
+    "host_array",
+    "is_built_file",
+    "leave_tf32",
+    "needing_memory",
+    "open_built",
+    "parse_bytes",
+    "parse_shape",
+    "read_built",
+    "read_npy",
+    "read_npz",
+    "run_options",
+    "say",
+    "shipped_cases",
+    "show_graph",
+    "show_shape",
+    "tf32_setting",
+    "write_atomically",
+]
+
+if not TYPE_CHECKING:  # a program that only runs models does not wait for pydantic
+    __getattr__, _ = lazy_exports(
+        globals(),
+        {
+            "_cases.arrays": "read_npy read_npz",
+            "_cases.compare": "DEFAULT_RTOL",
+            "_cases.files": "case_files shipped_cases",
+            "_cases.options": "run_options",
+            "_cli.output": "columns complain say",
+            "_records.case": "parse_shape",
+        },
+    )
