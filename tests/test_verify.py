@@ -12,8 +12,8 @@ import pytest
 import trtx
 from trtx import Graph, Op, TensorType
 from trtx._cli.main import main
-from trtx.ext import Registry, installed, read_cases, rewrite, run_trial, trials_of
-from trtx.tooling import read_built, read_npz
+from trtx.ext import Registry, installed, is_rtx, open_device, read_cases, rewrite, run_trial, trials_of
+from trtx.tooling import build, read_built, read_npz
 from trtx_deploy import _job
 
 RANDOM = np.random.default_rng(0)
@@ -102,6 +102,17 @@ def test_a_right_model_passes(cli, precision):
     registry = planted(None, None, chain(dense(), "tanh", dense(), "relu"))
     assert "Every output is within" in cli(registry, f"verify model --precision {precision}", status=0).out
     assert not Path("verify-failures").exists()
+
+
+@pytest.mark.skipif(not is_rtx(), reason="the shortfall is TensorRT-RTX's")
+@pytest.mark.parametrize(("on_a_gpu", "shortfall", "status"), [(True, 7e-7, 0), (True, 3e-6, 1), (False, 7e-7, 1)])
+def test_the_bound_in_fp32_follows_from_how_far_a_gpus_sums_fall_short(cli, monkeypatch, on_a_gpu, shortfall, status):
+    graph = chain(*[("matmul_v2", np.eye(16)), "relu"] * 12, ("scale", {"scale": 25.0}), "exp")
+    registry = planted("matmul_v2", lambda net, result, *_, **__: result * (1 - shortfall), graph, overrides=True)
+    monkeypatch.setattr(type(open_device("simulator", registry)), "simulated", not on_a_gpu)
+    monkeypatch.setattr("trtx._model.recipe.build", lambda *arguments, portable: build(*arguments))
+    monkeypatch.setattr("trtx._model.api.require_true_fp32", lambda *_: None)
+    cli(registry, "verify model", status=status)
 
 
 @pytest.mark.parametrize(("precision", "factor"), [("fp32", 1.002), ("fp16", 1.2)])

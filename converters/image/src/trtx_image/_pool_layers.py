@@ -28,7 +28,7 @@ class _Native(NamedTuple):
 def pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusive: bool, same: bool = False) -> Tensor:
     """Pool the axes after the first two. `same` says that the padding is Paddle's SAME."""
     y = _pool(net, x, windows, kind, exclusive=exclusive or kind == "max", same=same)
-    if kind == "avg" or net.precision == "fp16":  # there, a window with no number may be the trace of an overflow
+    if kind == "avg" or y.dtype == np.float16:  # there, the input has been checked for values that are not finite
         return y
     return net.where(y > _LOWEST, y, _LOWEST)
 
@@ -47,7 +47,7 @@ def _pool(net: Net, x: Tensor, windows: Sequence[Windows], kind: str, *, exclusi
     if kind == "avg":  # the sums can be beyond fp16
         x = net.reduce(x.to(np.float32), trt.ReduceOperation.AVG, whole, keepdims=True)
         return _means(net, x, others, exclusive)
-    if net.precision != "fp16":  # unlike the pooling layer, a reduction may keep NaN
+    if x.dtype != np.float16:  # unlike the pooling layer, a reduction may keep NaN
         x = net.where(x > -np.inf, x, -np.inf)
     x = net.reduce(x, trt.ReduceOperation.MAX, whole, keepdims=True)
     for index, axis in others.items():

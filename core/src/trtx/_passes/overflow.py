@@ -57,6 +57,8 @@ def _may_overflow(graph: Graph, context: Context) -> set[str]:
                     if peaks[name] > fitting and peaks[name] * _ROUNDING > HALF_MAX and not promised:
                         risky.add(name)
                     peaks[name] = min(peaks[name], HALF_MAX)
+                if op.type != CAST and context.catalog.trait(op, Rectifies):
+                    risky.add(name)  # it keeps any NaN, for which only the build in fp32 has the right answer
     return risky
 
 

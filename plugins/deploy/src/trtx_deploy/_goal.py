@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import trtx
 from trtx import Array, TrtxError
-from trtx.ext import Device, Program
+from trtx.ext import Device, Program, is_rtx
 from trtx.tooling import needing_memory
 from trtx_deploy._error import check_comparable, outside_range
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
+from trtx_deploy._shortfall import explained_error
 
 _BOUNDS = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "bf16": 1e-1}
 
@@ -23,15 +24,20 @@ class Goal:
     """What goes into a last softmax or sigmoid, which can hide a fault. A bound that the user gives leaves them out."""
 
     @classmethod
-    def of(cls, job: Job, max_error: float | None, progress: Progress) -> "Goal":
+    def of(cls, job: Job, device: Device, max_error: float | None, progress: Progress) -> "Goal":
         data, logits = job.fitting_data(), _logits(job) if max_error is None else []
         progress("Running the reference")
         with needing_memory("running the reference", job.graph.weights.values()), job.doubting_shapes():
-            right = trtx.reference(job.graph.with_outputs([*job.graph.outputs, *logits]), data, registry=job.registry)
+            graph = job.graph.with_outputs([*job.graph.outputs, *logits])
+            right = trtx.reference(graph, data, registry=job.registry)
         check_comparable({name: right[name] for name in job.graph.outputs}, data)
         # One that the precision cannot hold need not be there: the op that follows may have absorbed it.
         logits = [name for name in logits if not outside_range(right[name], job.settings.dtype)]
-        return cls(bound_of(job, max_error), right, logits)
+        bound = bound_of(job, max_error)
+        if max_error is None and job.settings.precision == "fp32" and is_rtx() and not device.simulated:
+            progress("Finding what TensorRT's sums in fp32 explain")
+            bound = max(bound, float(f"{explained_error(graph, data, right, job.registry):.2g}"))
+        return cls(bound, right, logits)
 
 
 def bound_of(job: Job, max_error: float | None) -> float:

@@ -26,7 +26,7 @@ _LISTED_OPS = 12
 
 def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     """Whether every output is within the error. Without one, so must be what goes into a last softmax or sigmoid."""
-    bound = bound_of(job, max_error)
+    bound_of(job, max_error)  # a bad one is refused before the build
     if not (nearest := next(path for path in (folder, *folder.absolute().parents) if path.exists())).is_dir():
         raise TrtxError(f"{nearest} is a file. Give --out a folder for the case.")
     data, progress = job.fitting_data(), timed_progress()
@@ -34,7 +34,8 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
         require_something_to_check(model.program, model.device)
         with not_on_the_host("there is nothing to check"), job.doubting_shapes():
             actual, overflow = answer(model, data)
-    goal = Goal.of(job, max_error, progress)
+    goal = Goal.of(job, model.device, max_error, progress)
+    bound = goal.bound
     job.warn_of_undeclared_shapes()
     say(f"{job.path} in {model.settings.precision} on {device_words(model.device)}")
     if unchecked := [*model.program.fallbacks, *(model.program.kernels if model.device.simulated else ())]:

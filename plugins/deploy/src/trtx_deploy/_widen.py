@@ -54,12 +54,12 @@ class Search:
         self._job, self._progress = job, progress
         self.built = plain
         self.kept: Sequence[Op] = ()
-        self.goal = Goal.of(job, max_error, progress)
+        self.goal = Goal.of(job, plain.device, max_error, progress)
         self._bounds: dict[str, float] = {}
         self._choices: Sequence[Op] = ()
         self.plain = self._measure(job, plain, whole=True)
         if self.plain is _OVERFLOWED and (finite := with_finite_data(job)) is not job:
-            self._job, self.goal = finite, Goal.of(finite, max_error, progress)
+            self._job, self.goal = finite, Goal.of(finite, plain.device, max_error, progress)
             self.plain = self._measure(finite, plain, whole=True)
         self.zeroed = self._job is not job
         self.measured = self.widest = self.plain
