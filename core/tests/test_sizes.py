@@ -251,3 +251,18 @@ def test_a_disabled_op_on_sizes_takes_no_other_to_the_host(disabled, largest):
     assert [step.op.type for step in model.program.fallbacks] == [disabled]
     x = {"x": np.random.default_rng(0).normal(size=(1, 1, 4, 6)).astype(np.float32)}
     np.testing.assert_allclose(model.run(x)["y"], trtx.reference(graph, x)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize("largest", [(1, 1, 4, 6), (1, 1, 8, 9)], ids=["static", "dynamic"])
+@pytest.mark.filterwarnings("ignore:Ops fall back")
+def test_a_size_from_the_host_sends_only_its_reader_there(plugin, largest):
+    registry = Registry({"toy": plugin(converters=[converter("toy", reference=lambda x: x + 1)(decline)])})
+    arithmetic = [Op("toy", {"X": "w"}, {"Out": "width"}), binary("add", "width", "h", "height")]
+    graph = resized_and_convolved(*arithmetic)
+    model = trtx.compile(graph, shapes={"x": ((1, 1, 4, 6), largest, largest)}, registry=registry)
+    assert [step.op.type for step in model.program.fallbacks] == ["toy", "nearest_interp_v2"]
+    for shape in ((1, 1, 4, 6), (1, 1, 4, largest[3]), largest):
+        x = {"x": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            np.testing.assert_allclose(model.run(x)["y"], trtx.reference(graph, x, registry=registry)["y"], atol=1e-5)

@@ -26,6 +26,8 @@ class Value:
         shape: For each axis a number, or a symbol with bounds.
         elements: Those of a constant or, with the dtype `object`, of a small tensor that is computed from sizes.
         guarded: Whether its sizes were only seen at some shapes, and so are checked at each call.
+        seen: Its elements at each point, if sizes decide them in a way that no rule follows. They suggest the sizes
+            of the results of an op that reads it.
     """
 
     dtype: DType
@@ -33,6 +35,7 @@ class Value:
     elements: Array | None = None
     layout: Layout = Layout.PLAIN
     guarded: bool = False
+    seen: tuple[Array, ...] = ()
 
     @classmethod
     def of(cls, constant: Array) -> "Value":
@@ -48,9 +51,9 @@ class Value:
 
     @property
     def varies(self) -> bool:
-        """Whether its shape, or its known elements, depend on the inputs' shapes."""
+        """Whether its shape, or its known elements, may depend on the inputs' shapes."""
         symbolic = self.elements is not None and self.constant is None
-        return symbolic or any(isinstance(size, Symbolic) for size in self.shape)
+        return symbolic or bool(self.seen) or any(isinstance(size, Symbolic) for size in self.shape)
 
     @property
     def type(self) -> TensorType:
@@ -65,7 +68,7 @@ class Value:
 
     def at(self, point: int) -> TensorType:
         """The tensor at one of the shapes at which ops are tried."""
-        value = self.elements
+        value = self.seen[point] if self.seen else self.elements
         if value is not None and value.dtype == object:
             value = np.array([sizes.at(one, point) for one in value.flat]).astype(self.dtype).reshape(value.shape)
         return TensorType(self.dtype, [sizes.at(size, point) for size in self.shape], value)

@@ -109,7 +109,7 @@ class Inference:
     def _key(self) -> object:
         """All that decides the op's layers, unless that includes the elements of a tensor."""
         op, values = self._op, self._values
-        if any(values[name].elements is not None for name in op.reads):
+        if any(values[name].elements is not None or values[name].seen for name in op.reads):
             return None
         first = {name: index for index, name in reversed(list(enumerate(op.reads)))}
         inputs = [(slot, *((first[n], values[n].dtype, values[n].shape) for n in ns)) for slot, ns in op.inputs.items()]
@@ -155,7 +155,8 @@ class Inference:
                 size if type_.shape[axis] >= 0 else self._confirmed(size, name, axis, samples)
                 for axis, size in enumerate(shape)
             )
-            results[name] = Value(type_.dtype, shape, _settled(elements, type_.dtype))
+            seen = samples.elements(name) if elements is None else ()
+            results[name] = Value(type_.dtype, shape, _settled(elements, type_.dtype), seen=seen)
         return results
 
     def _known(self, name: str) -> Known:
@@ -199,6 +200,8 @@ class Inference:
             return {}  # made-up values may be invalid where real ones are not: the run will tell
 
     def _by_reference(self, types: Types) -> Types:
+        if types and all(type_.value is not None for type_ in types.values()):
+            return {name: TensorType.of(array) for name, array in self._evaluated(types).items()}
         fillings = {name: stand_ins(type_) for name, type_ in types.items()}
 
         def outputs(filling: int) -> Types:

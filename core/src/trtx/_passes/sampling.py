@@ -12,6 +12,7 @@ from trtx._ir.sizes import MIN, OPT, POINTS, Dim, Symbols
 from trtx._ir.types import Array, TensorType, UpTo, show_shape
 from trtx._ir.value import Value
 from trtx._limits import check_tensor
+from trtx._passes.layer_elements import MOST_ELEMENTS
 from trtx._passes.trial import SizedByData
 
 Types = Mapping[str, TensorType]
@@ -37,13 +38,15 @@ class Samples:
         return self.points[0]
 
     def sizes(self, name: str, axis: int) -> list[int]:
-        """At every point. Where the op cannot run, the optimal one stands in."""
-        self._try_everywhere()
-        points = range(self._symbols.profiles * POINTS)
-        found = (
-            self.points.get(point) or self.points.get(point - point % POINTS + OPT) or self.first for point in points
-        )
-        return [types[name].shape[axis] for types in found]
+        return [type_.shape[axis] for type_ in self._everywhere(name)]
+
+    def elements(self, name: str) -> tuple[Array, ...]:
+        """Those of a small tensor at every point, if sizes and constants decide them."""
+        if (first := self.first[name].value) is None or first.size > MOST_ELEMENTS:
+            return ()
+        seen = [type_.value for type_ in self._everywhere(name)]
+        alike = tuple(one for one in seen if one is not None and one.shape == first.shape)
+        return alike if len(alike) == len(seen) else ()
 
     def suggested(self, *, by_data: bool = False) -> dict[str, Value]:
         """The outputs as the points show them, to be checked at run time unless there is only one shape to see.
@@ -51,11 +54,19 @@ class Samples:
         With `by_data`, the inputs' elements may have a say.
         """
         self._try_everywhere()
-        guarded = self.varies or by_data
-        return {
-            name: Value(type_.dtype, tuple(self._size(name, axis) for axis in range(type_.ndim)), guarded=guarded)
-            for name, type_ in self.first.items()
-        }
+        results = {}
+        for name, type_ in self.first.items():
+            shape = tuple(self._size(name, axis) for axis in range(type_.ndim))
+            results[name] = Value(type_.dtype, shape, guarded=self.varies or by_data, seen=self.elements(name))
+        return results
+
+    def _everywhere(self, name: str) -> list[TensorType]:
+        """An output at every point. Where the op cannot run, the optimal one stands in."""
+        self._try_everywhere()
+        return [
+            (self.points.get(point) or self.points.get(point - point % POINTS + OPT) or self.first)[name]
+            for point in range(self._symbols.profiles * POINTS)
+        ]
 
     def _try_everywhere(self) -> None:
         for point in range(self._symbols.profiles * POINTS) if self.varies else ():
