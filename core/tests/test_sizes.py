@@ -266,3 +266,18 @@ def test_a_size_from_the_host_sends_only_its_reader_there(plugin, largest):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             np.testing.assert_allclose(model.run(x)["y"], trtx.reference(graph, x, registry=registry)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize(("exclusive", "reverse"), [*itertools.product([False, True], repeat=2)])
+def test_a_running_sum_of_sizes_is_a_size(exclusive, reverse):
+    ops = [
+        Op("shape", {"Input": "x"}, {"Out": "sizes"}),
+        Op("cumsum", {"X": "sizes"}, {"Out": "sums"}, {"axis": 0, "exclusive": exclusive, "reverse": reverse}),
+        Op("fill_constant", {"ShapeTensor": "sums"}, {"Out": "y"}, {"dtype": 5, "value": 1.0}),
+    ]
+    graph = Graph({"x": TensorType(np.float32, [-1, 2, -1])}, ops, ["y"])
+    settings = Settings.of(graph, shapes={"x": ((1, 2, 3), (2, 2, 5), (4, 2, 9))})
+    inferred = graph_after("infer", graph, settings)
+    assert not any(op.notes.no_layers for op in inferred.ops)
+    shapes = tuple(trtx.reference(graph, {"x": np.zeros(shape)})["y"].shape for shape in settings.profiles[0]["x"])
+    assert inferred.values["y"].range(0) == shapes

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -161,6 +162,16 @@ def _reduce(layer: Any, shape: Sequence[int], x: Any) -> Any:
     return _each(lambda *items: reduce(_BINARY[layer.op.name], items), *(Known((), row) for row in rows))
 
 
+def _running_sum(layer: Any, shape: Sequence[int], x: Any, axis: Any) -> Any:
+    rows = np.moveaxis(x.elements, axis.elements.item(), -1)
+    if layer.op.name != "SUM" or sizes.is_float(rows.flat[0]):  # a sum of floats depends on its order
+        raise Unproven
+    order = slice(None, None, -1 if layer.reverse else 1)
+    sums = [list(accumulate(row[order], sizes.add, initial=0)) for row in rows.reshape(-1, rows.shape[-1])]
+    kept = [one for row in sums for one in (row[:-1] if layer.exclusive else row[1:])[order]]
+    return np.moveaxis(_array(kept, rows.shape), -1, axis.elements.item())
+
+
 def _fill(layer: Any, shape: Sequence[int], size: Known | None = None, start: Any = None, step: Any = None) -> Any:
     if layer.operation.name != "LINSPACE" or len(shape) != 1 or not (start and step):
         raise Unproven
@@ -173,6 +184,7 @@ _LAYERS: dict[str, Callable[..., Any]] = {
     "ACTIVATION": _activation,
     "CAST": _cast,
     "CONCATENATION": _joined,
+    "CUMULATIVE": _running_sum,
     "ELEMENTWISE": _elementwise,
     "FILL": _fill,
     "GATHER": _gather,

@@ -28,6 +28,7 @@ RULES: dict[str, Rule] = {}
 _CLASSES = {
     "ACTIVATION": "IActivationLayer",
     "CONSTANT": "IConstantLayer",
+    "CUMULATIVE": "ICumulativeLayer",
     "ELEMENTWISE": "IElementWiseLayer",
     "UNARY": "IUnaryLayer",
 }
