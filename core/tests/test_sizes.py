@@ -281,3 +281,17 @@ def test_a_running_sum_of_sizes_is_a_size(exclusive, reverse):
     assert not any(op.notes.no_layers for op in inferred.ops)
     shapes = tuple(trtx.reference(graph, {"x": np.zeros(shape)})["y"].shape for shape in settings.profiles[0]["x"])
     assert inferred.values["y"].range(0) == shapes
+
+
+def test_the_effort_of_tightening_does_not_grow_with_the_graph(monkeypatch):
+    monkeypatch.setattr(sizes, "_EFFORT", 100_000)
+    tried, evaluated = [], sizes._evaluated
+    monkeypatch.setattr(sizes, "_evaluated", lambda parts, block: tried.append(len(parts)) or evaluated(parts, block))
+    symbols = sizes.Symbols(1)
+    size, other = (symbols.of_input(name, [(11, 12, 20)]) for name in "hw")
+    for _ in range(200):
+        size = size + other - other
+        low, _, high = sizes.span(size, 0)
+        assert low <= 11
+        assert high >= 20
+    assert 0 < sum(tried) * 10 * 10 <= 100_000

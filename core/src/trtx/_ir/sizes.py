@@ -24,7 +24,9 @@ POINTS = 7
 LARGEST = (1 << 31) - 1
 _TABLE_ENTRIES = 1 << 14
 _MOST_SYMBOLS = 8
-_MOST_COMBINATIONS = 1 << 23
+_MOST_PARTS = 256
+_EFFORT = 1 << 29
+"""Operations on single numbers that `tightened` may spend on one graph, which take a second or two."""
 _COMBINATIONS_AT_ONCE = 1 << 15
 _TEXT_LENGTH = 28
 
@@ -117,6 +119,7 @@ class Symbols:
     def __init__(self, profiles: int) -> None:
         self.profiles = profiles
         self.known: dict[object, Number] = {}
+        self.effort_left = _EFFORT
 
     def of_input(self, name: str, ranges: Sequence[tuple[int, int, int]]) -> Dim:
         """A size of an input, from its minimum, optimum and maximum in each profile."""
@@ -361,21 +364,24 @@ def _reaches_bounds(number: Symbolic) -> bool:
 
 
 def _exact_bounds(number: Symbolic) -> tuple[Bounds, ...] | None:
-    """From every combination of its symbols' values, unless there are too many."""
+    """From every combination of its symbols' values, unless that takes over a quarter of the effort that is left."""
     parts, stack = {number}, [number]
-    while stack:
+    while stack and len(parts) <= _MOST_PARTS:
         if operation := stack.pop().operation:
             stack += set(operation.varying) - parts
             parts.update(operation.varying)
     ordered = sorted(parts, key=lambda part: part.serial)
-    symbols, exact = [part for part in ordered if not part.operation], []
-    for profile in range(number.symbols.profiles):
-        ranges = {symbol: range(symbol.bounds[profile][0], symbol.bounds[profile][1] + 1) for symbol in symbols}
-        if len(ranges) > _MOST_SYMBOLS or math.prod(map(len, ranges.values())) > _MOST_COMBINATIONS:
-            return None
-        lows, highs = zip(*(_extremes(_evaluated(ordered, block)) for block in _blocks(ranges)), strict=True)
-        exact.append((min(lows), max(highs)))
-    return tuple(exact)
+    symbols = [part for part in ordered if not part.operation]
+    profiles = [
+        {symbol: range(symbol.bounds[profile][0], symbol.bounds[profile][1] + 1) for symbol in symbols}
+        for profile in range(number.symbols.profiles)
+    ]
+    effort = len(parts) * sum(math.prod(map(len, ranges.values())) for ranges in profiles)
+    if stack or len(symbols) > _MOST_SYMBOLS or effort > number.symbols.effort_left // 4:
+        return None
+    number.symbols.effort_left -= effort
+    found = ([_extremes(_evaluated(ordered, block)) for block in _blocks(ranges)] for ranges in profiles)
+    return tuple((min(low for low, _ in blocks), max(high for _, high in blocks)) for blocks in found)
 
 
 def _blocks(ranges: Mapping[Symbolic, range]) -> Iterator[dict[Symbolic, Array]]:
