@@ -295,3 +295,16 @@ def test_the_effort_of_tightening_does_not_grow_with_the_graph(monkeypatch):
         assert low <= 11
         assert high >= 20
     assert 0 < sum(tried) * 10 * 10 <= 100_000
+
+
+def test_a_rounded_size_stays_on_the_device():
+    graph = resized_and_convolved(
+        cast("w", "float", to_float=True),
+        Op("scale", {"X": "float"}, {"Out": "half"}, {"scale": 0.5}),
+        Op("round", {"X": "half"}, {"Out": "whole"}),
+        cast("whole", "width", to_float=False),
+        binary("add", "h", "h", "height"),
+    )
+    model = trtx.compile(graph, shapes={"x": ((1, 1, 4, 4), (1, 1, 4, 6), (1, 1, 8, 12))}, fallback="error")
+    widths = [model.run({"x": np.zeros((1, 1, 4, width))})["y"].shape[3] + 1 for width in range(4, 10)]
+    assert widths == [2, 3, 3, 4, 4, 5]

@@ -82,7 +82,8 @@ def _linear(net: Net, x: Tensor, plan: Resize) -> Tensor:
         resize_mode=trt.InterpolationMode.LINEAR,
         coordinate_transformation=coordinates,
         selector_for_single_pixel=trt.ResizeSelector.FORMULA if several else trt.ResizeSelector.UPPER,
-        shape=(1, [*x.sizes[:2], *(axis.out for axis in plan.axes)]),
+        # TensorRT-RTX refuses to build unless it can see that no size is negative.
+        shape=(1, [*x.sizes[:2], *(larger(axis.out, 0) for axis in plan.axes)]),
     )
 
 

@@ -116,8 +116,11 @@ def round_(net: Net, x: Tensor, *, decimals: int, half_to_even: bool) -> Tensor:
     def whole(y: Tensor) -> Tensor:
         if half_to_even:
             return net.unary(y, Unary.ROUND)
-        below = net.unary(abs(y), Unary.FLOOR)
-        return net.where(abs(y) - below < 0.5, below, below + 1) * _sign(y)
+        # TensorRT can neither compare nor select among floats that lead to a size.
+        finite = net.minimum(abs(y), 2.0**10 if y.dtype == np.float16 else 2.0**23)  # all larger ones are whole
+        fraction = finite - net.unary(finite, Unary.FLOOR)
+        sign = net.maximum(net.minimum(y * 2, 1), -1)  # it is short of 1 only where the result is zero
+        return (net.unary(abs(y), Unary.FLOOR) + net.unary(fraction * 2, Unary.FLOOR)) * sign
 
     if not x.is_float or not decimals:
         return whole(x) if x.is_float else x
