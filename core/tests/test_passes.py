@@ -50,7 +50,7 @@ def test_the_last_graph_shows_regions_casts_and_bounds():
     kinds = [line.split(" = ")[1].partition("(")[0] for line in text.splitlines() if " = trtx." in line]
     assert kinds == ["trtx.engine", "trtx.cast", "trtx.host", "trtx.engine", "trtx.cast"]
     assert "because it is in disable_ops" in text
-    assert "x[0] is from 1 to 4" in text
+    assert "size x[0], from 1 to 4" in text
 
 
 def test_a_graph_goes_through_the_passes_only_once():
