@@ -100,6 +100,19 @@ def test_a_rewrite_builds_with_operators_and_says_why_it_declines(plugin):
     np.testing.assert_allclose(trtx.reference(changed, IMAGE)["y"], trtx.reference(graph, IMAGE)["y"], atol=1e-4)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_an_op_whose_converter_declines_the_precision_runs_in_fp32(plugin, precision):
+    @converter("wide_only", reference=lambda x: x * 2)
+    def wide_only(net, x):
+        if net.dtype != np.float32:
+            raise trtx.Unsupported("it takes only float32")
+        return x * 2
+
+    changed = after("precision", network("wide_only"), Registry({"mine": plugin(wide_only)}), precision=precision)
+    (op,) = (op for op in changed.ops if op.type == "wide_only")
+    assert (op.notes.site, op.notes.dtype) == ("layers", np.float32)
+
+
 def test_a_replacement_that_cannot_run_changes_nothing(plugin):
     @rewrite("tanh")
     def as_sigmoid(editor, op):

@@ -30,8 +30,8 @@ def merge_siblings(editor: Editor, op: Op) -> str | None:
     if not (filter := editor.filter(op)):
         return None
     (x,) = op.inputs[filter.source]
-    if _projection(editor, op, x) is None:
-        return None
+    if op is not next((other for other in editor.readers(x) if _projection(editor, other, x) is not None), None):
+        return None  # the first decides for all, which keeps planning linear
     siblings = {other: w for other in editor.readers(x) if (w := _projection(editor, other, x)) is not None}
     if len(siblings) < 2:
         return None

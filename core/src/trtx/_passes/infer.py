@@ -86,7 +86,7 @@ class Inference:
         """Also sets `no_layers` and `no_kernel`. There are none if not even their ranks can be told."""
         op, values = self._op, self._values
         if unknown := [name for name in op.reads if name not in values]:
-            self.no_layers = self.no_kernel = f"the size of its input {unknown[0]!r} depends on data and has no bound"
+            self.no_layers = self.no_kernel = f"its input {unknown[0]!r} has no fixed rank or no bound on its size"
             return {}
         results: Results = {}
         layered, by_data = None, False

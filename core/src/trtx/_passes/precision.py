@@ -153,11 +153,11 @@ class _Widths:
         return HALF_MAX if is_narrow else math.inf
 
     def _misfits(self, op: Op) -> list[float]:
-        """The magnitudes of the constants, the converter's own too, that fp16 cannot hold."""
-        if self._narrow == FLOAT16 and op.notes.site == "layers":
+        """The magnitudes of the constants, the converter's own too, that the narrow type cannot hold."""
+        if self._narrow != FLOAT32 and op.notes.site == "layers":
             converter, precision = self._catalog.converters[op.type], self._context.settings.precision
             with suppress(TrtxError):
-                trial = Trial(converter, op, self._graph.values, precision, FLOAT16)
+                trial = Trial(converter, op, self._graph.values, precision, self._narrow)
                 for result in trial.results.values():
                     result.raw  # noqa: B018 (a constant is narrowed only when it becomes a layer)
                 return trial.net.network.misfits
