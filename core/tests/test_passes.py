@@ -108,7 +108,9 @@ def test_an_op_whose_converter_declines_the_precision_runs_in_fp32(plugin, preci
             raise trtx.Unsupported("it takes only float32")
         return x * 2
 
-    changed = after("precision", network("wide_only"), Registry({"mine": plugin(wide_only)}), precision=precision)
+    changed = after(
+        "precision", network("wide_only"), Registry({"mine": plugin(converters=[wide_only])}), precision=precision
+    )
     (op,) = (op for op in changed.ops if op.type == "wide_only")
     assert (op.notes.site, op.notes.dtype) == ("layers", np.float32)
 
