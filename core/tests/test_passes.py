@@ -112,7 +112,7 @@ def test_an_op_whose_converter_declines_the_precision_runs_in_fp32(plugin, preci
         "precision", network("wide_only"), Registry({"mine": plugin(converters=[wide_only])}), precision=precision
     )
     (op,) = (op for op in changed.ops if op.type == "wide_only")
-    assert (op.notes.site, op.notes.dtype) == ("layers", np.float32)
+    assert (op.notes.site, changed.values[op.reads[0]].dtype) == ("layers", np.float32)
 
 
 def test_a_replacement_that_cannot_run_changes_nothing(plugin):
