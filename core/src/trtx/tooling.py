@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from trtx._ir.printing import show_graph
+from trtx._ir.reference import evaluate_graph
 from trtx._ir.types import show_shape
 from trtx._lazy import lazy_exports
 from trtx._limits import check_limit
@@ -43,6 +44,7 @@ __all__ = [
     "columns",
     "complain",
     "destination",
+    "evaluate_graph",
     "host_array",
     "is_built_file",
     "leave_tf32",

@@ -55,7 +55,12 @@ def missing_output(name: str, op: Op) -> TrtxError:
     return OpError(f"{op} does not compute its output slot {slot}, but tensor {name!r} is needed.")
 
 
-def evaluate_graph(graph: Graph, inputs: Mapping[str, Array], converters: Mapping[str, Converter]) -> dict[str, Array]:
+def evaluate_graph(
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    converters: Mapping[str, Converter],
+    evaluate_op: Callable[[Converter, Op, Callable[[str], Array]], dict[str, Array]] = evaluate,
+) -> dict[str, Array]:
     """The outputs of a graph, as loaded or after any pass, by its ops' references. Casts keep the precision."""
     ops = needed_ops(graph.ops, graph.outputs)
     values = {**graph.weights, **{name: np.asarray(inputs[name]) for name in graph.inputs}}
@@ -65,9 +70,9 @@ def evaluate_graph(graph: Graph, inputs: Mapping[str, Array], converters: Mappin
         if op.type == CAST:
             values[op.writes[0]] = values[op.reads[0]]
         elif op.type in (ENGINE, KERNEL, HOST):
-            values.update(evaluate_graph(op.regions["body"].graph, values, converters))
+            values.update(evaluate_graph(op.regions["body"].graph, values, converters, evaluate_op))
         else:
-            values.update(evaluate(converters[op.type], op, values.__getitem__))
+            values.update(evaluate_op(converters[op.type], op, values.__getitem__))
         for name in op.writes:
             if name in last_reader and name not in values:
                 raise missing_output(name, op)

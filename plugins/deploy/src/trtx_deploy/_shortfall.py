@@ -1,12 +1,13 @@
 """How far TensorRT-RTX's fp32 sums, which all fall a little short, move a model's results."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from trtx import Array, Graph
+from trtx import Array, Converter, Graph, Op
 from trtx.ext import Registry, evaluate
+from trtx.tooling import evaluate_graph
 from trtx_deploy._error import relative_error
 
 _FOR_EACH_TERM = 8e-9
@@ -17,19 +18,17 @@ _MOST = 1e-3
 
 def explained_error(graph: Graph, data: Mapping[str, Array], right: Mapping[str, Array], registry: Registry) -> float:
     """The worst error among the outputs of the reference, when each convolution and product falls short."""
-    values = {**graph.weights, **data}
-    last_reader = {name: op for op in graph.ops for name in op.reads if name not in graph.outputs}
-    for op in graph.ops:
-        converter = registry.converters[op.type]
-        results = evaluate(converter, op, values.__getitem__)
-        if converter.numerics == "heavy":
-            kept = np.float32(1 - _FOR_EACH_TERM * _terms(*(values[name] for name in op.reads)))
-            results = {name: one * kept if one.dtype == np.float32 else one for name, one in results.items()}
-        values.update(results)
-        for name in {name for name in op.reads if last_reader.get(name) is op}:
-            del values[name]
+    values = evaluate_graph(graph, data, registry.converters, _falling_short)
     errors = [relative_error(values[name], right[name]) for name in graph.outputs]
     return min(max((error for error in errors if error < math.inf), default=0.0), _MOST)
+
+
+def _falling_short(converter: Converter, op: Op, lookup: Callable[[str], Array]) -> dict[str, Array]:
+    results = evaluate(converter, op, lookup)
+    if converter.numerics != "heavy":
+        return results
+    kept = np.float32(1 - _FOR_EACH_TERM * _terms(*map(lookup, op.reads)))
+    return {name: one * kept if one.dtype == np.float32 else one for name, one in results.items()}
 
 
 def _terms(first: Array, *others: Array) -> int:
