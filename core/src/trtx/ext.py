@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from trtx._ir import forms
 from trtx._ir.catalog import Catalog
 from trtx._ir.converter import accepted
+from trtx._ir.forms import Computes
+from trtx._ir.fusion import Address, BoundFusion, Chip, FusedLaunch, Fuser, Fusion, Stopwatch
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
 from trtx._ir.reference import blaming, evaluate
 from trtx._ir.traits import (
@@ -60,12 +63,16 @@ __all__ = [
     "BFLOAT16",
     "NO_LARGER",
     "WITHIN_ONE",
+    "Address",
     "Affine",
+    "BoundFusion",
     "Buffer",
     "Carries",
     "Catalog",
+    "Chip",
     "Comparison",
     "Competes",
+    "Computes",
     "Device",
     "DeviceKind",
     "Editor",
@@ -75,6 +82,9 @@ __all__ = [
     "Fills",
     "Filter",
     "Finding",
+    "FusedLaunch",
+    "Fuser",
+    "Fusion",
     "HostStep",
     "Jumps",
     "Kernel",
@@ -102,6 +112,7 @@ __all__ = [
     "Settings",
     "Smooth",
     "Status",
+    "Stopwatch",
     "Term",
     "Tolerance",
     "Trait",
@@ -114,6 +125,7 @@ __all__ = [
     "compare",
     "evaluate",
     "explain",
+    "forms",
     "from_trt",
     "graph_after",
     "hookspec",
