@@ -9,6 +9,7 @@ from trtx._ir.forms import Computes
 from trtx._ir.fusion import Address, BoundFusion, Chip, FusedLaunch, Fuser, Fusion, Stopwatch
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
 from trtx._ir.reference import blaming, evaluate
+from trtx._ir.rounding import balance_filter, round_filter
 from trtx._ir.traits import (
     NO_LARGER,
     WITHIN_ONE,
@@ -121,6 +122,7 @@ __all__ = [
     "Weighted",
     "Workers",
     "accepted",
+    "balance_filter",
     "blaming",
     "compare",
     "evaluate",
@@ -142,6 +144,7 @@ __all__ = [
     "raise_faults",
     "read_cases",
     "rewrite",
+    "round_filter",
     "run_trial",
     "tensorrt_version",
     "tf32_override",

@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import NO_LARGER, WITHIN_ONE, Carries, Jumps, Peak, Pointwise, Rectifies
+from trtx import Array, Draw, Net, Tensor, TensorType, converter, trt
+from trtx.ext import NO_LARGER, WITHIN_ONE, Carries, Computes, Jumps, Peak, Pointwise, Rectifies, forms, is_float
 from trtx_activations._common import any_input, follows_float_input
 
 Kind = trt.ActivationType
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _HALF_TINY, _HALF_MAX = float(np.finfo(np.float16).tiny), float(np.finfo(np.float16).max)
+_LEAKY = "{0} > 0.f ? {0} : {0} * {1}"
+_CLIPPED = "fminf(fmaxf({0}, {1}), {2})"
 
 
 def relu_reference(x: Array) -> Array:
@@ -18,7 +20,12 @@ def relu_reference(x: Array) -> Array:
     return np.asarray(np.fmax(x, x.dtype.type(0)))
 
 
-@converter("relu", reference=relu_reference, examples=any_input(), traits=[Pointwise(), Rectifies(), NO_LARGER])
+@converter(
+    "relu",
+    reference=relu_reference,
+    examples=any_input(),
+    traits=[Pointwise(), Rectifies(), NO_LARGER, forms.unary("fmaxf({0}, 0.f)")],
+)
 def relu(net: Net, x: Tensor) -> Tensor:
     if not x.is_float:
         return net.maximum(x, 0)
@@ -43,7 +50,7 @@ def relu6_reference(x: Array, *, threshold: float = 6.0) -> Array:
     reference=relu6_reference,
     examples=any_input(),
     numerics="bounded",
-    traits=[Pointwise(), Peak(lambda x: 6)],
+    traits=[Pointwise(), Peak(lambda x: 6), forms.unary("fminf(fmaxf({0}, 0.f), 6.f)")],
 )
 def relu6(net: Net, x: Tensor) -> Tensor:
     return _clipped(x, 0, 6)
@@ -57,7 +64,7 @@ def leaky_relu_reference(x: Array, *, alpha: float = 0.02) -> Array:
     "leaky_relu",
     reference=leaky_relu_reference,
     examples=any_input(alpha=(-2, 2)),
-    traits=[Pointwise(), Carries(), Peak(lambda x, *, alpha: x * max(abs(alpha), 1))],
+    traits=[Pointwise(), Carries(), Peak(lambda x, *, alpha: x * max(abs(alpha), 1)), forms.unary(_LEAKY, "alpha")],
 )
 def leaky_relu(net: Net, x: Tensor, *, alpha: float) -> Tensor:
     if alpha == 0:
@@ -104,11 +111,23 @@ def prelu_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape), "alpha": alpha, "mode": mode, "data_format": layout}
 
 
+def _prelu_form(x: TensorType, alpha: TensorType, *, mode: str, data_format: str) -> forms.Formula | None:
+    if alpha.value is None or not is_float(x.dtype):
+        return None
+    if mode == "element" and -1 in x.shape[1:] and alpha.ndim != x.ndim:
+        return None
+    return forms.Formula(_LEAKY, ["X", alpha.value.reshape(_slope_shape(x.shape, alpha.shape, mode, data_format))])
+
+
 @converter(
     "prelu",
     reference=prelu_reference,
     examples=prelu_examples,
-    traits=[Carries(keeps_all=lambda x, alpha: alpha.value is not None), Peak(lambda x, alpha: x * max(alpha, 1))],
+    traits=[
+        Carries(keeps_all=lambda x, alpha: alpha.value is not None),
+        Peak(lambda x, alpha: x * max(alpha, 1)),
+        Computes(_prelu_form),
+    ],
 )
 def prelu(net: Net, x: Tensor, alpha: Tensor, *, mode: str, data_format: str) -> Tensor:
     shape = _slope_shape(x.shape, alpha.shape, mode, data_format)
@@ -129,7 +148,7 @@ def hard_sigmoid_reference(x: Array, *, slope: float = 0.2, offset: float = 0.5)
     reference=hard_sigmoid_reference,
     examples=any_input(slope=(0.05, 1), offset=(0, 1)),
     numerics="bounded",
-    traits=[Pointwise(), WITHIN_ONE],
+    traits=[Pointwise(), WITHIN_ONE, forms.unary("__saturatef({0} * {1} + {2})", "slope", "offset")],
 )
 def hard_sigmoid(net: Net, x: Tensor, *, slope: float, offset: float) -> Tensor:
     return net.keep_nan(net.activation(x, Kind.HARD_SIGMOID, alpha=slope, beta=offset), x)
@@ -141,7 +160,10 @@ def hard_swish_reference(x: Array, *, threshold: float = 6.0, scale: float = 6.0
 
 
 @converter(
-    "hard_swish", reference=hard_swish_reference, examples=any_input(), traits=[Pointwise(), Carries(), NO_LARGER]
+    "hard_swish",
+    reference=hard_swish_reference,
+    examples=any_input(),
+    traits=[Pointwise(), Carries(), NO_LARGER, forms.unary("{0} * __saturatef({0} * (1.f / 6) + .5f)")],
 )
 def hard_swish(net: Net, x: Tensor) -> Tensor:
     return x * net.activation(x, Kind.HARD_SIGMOID, alpha=1 / 6, beta=0.5)
@@ -193,7 +215,21 @@ def _clip_peak(x: float, min_tensor: float | None, max_tensor: float | None, **b
     return max(abs(min(max(end, bounds["min"]), bounds["max"])) for end in (-x, x))
 
 
-@converter("clip", reference=clip_reference, examples=clip_examples, traits=[Pointwise(), Peak(_clip_peak)])
+def _clip_form(
+    x: TensorType, min_tensor: TensorType | None, max_tensor: TensorType | None, *, min: float, max: float
+) -> forms.Formula | None:
+    bounds = [number if tensor is None else tensor.value for number, tensor in ((min, min_tensor), (max, max_tensor))]
+    if not is_float(x.dtype) or any(bound is None for bound in bounds):
+        return None
+    return forms.Formula(_CLIPPED, ["X", *(float(np.asarray(bound).item()) for bound in bounds)])
+
+
+@converter(
+    "clip",
+    reference=clip_reference,
+    examples=clip_examples,
+    traits=[Pointwise(), Peak(_clip_peak), Computes(_clip_form)],
+)
 def clip(
     net: Net, x: Tensor, min_tensor: Tensor | None, max_tensor: Tensor | None, *, min: float, max: float
 ) -> Tensor:
@@ -221,7 +257,11 @@ def brelu_reference(x: Array, *, t_min: float = 0.0, t_max: float = 24.0) -> Arr
     "brelu",
     reference=brelu_reference,
     examples=any_input(t_min=(-4, 1), t_max=(1, 24)),
-    traits=[Pointwise(), Peak(lambda x, *, t_min, t_max: max(abs(t_min), abs(t_max)))],
+    traits=[
+        Pointwise(),
+        Peak(lambda x, *, t_min, t_max: max(abs(t_min), abs(t_max))),
+        forms.unary(_CLIPPED, "t_min", "t_max"),
+    ],
 )
 def brelu(net: Net, x: Tensor, *, t_min: float, t_max: float) -> Tensor:
     clipped: Tensor = clip(net, x, None, None, min=min(t_min, t_max), max=t_max)
@@ -274,7 +314,11 @@ def softshrink_reference(x: Array, *, lambda_: float = 0.5) -> Array:
     "softshrink",
     reference=softshrink_reference,
     examples=any_input(lambda_=(0, 2)),
-    traits=[Pointwise(), Peak(lambda x, *, lambda_: x + max(-lambda_, 0))],
+    traits=[
+        Pointwise(),
+        Peak(lambda x, *, lambda_: x + max(-lambda_, 0)),
+        forms.unary("{0} - fminf(fmaxf({0}, -{1}), {1})", "lambda_"),
+    ],
 )
 def softshrink(net: Net, x: Tensor, *, lambda_: float) -> Tensor:
     return x - net.activation(x, Kind.CLIP, alpha=-lambda_, beta=lambda_) + x * 0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import WITHIN_ONE, Competes, Peak, Smooth
+from trtx.ext import WITHIN_ONE, Competes, Computes, Peak, Smooth, forms
 from trtx_activations._common import exact, in_fp32
 
 _FLOOR = -64.0  # Paddle raises a logit that is further below the largest to this
@@ -37,7 +37,12 @@ def examples(draw: Draw) -> dict[str, object]:
     reference=softmax_reference,
     examples=examples,
     numerics="bounded",
-    traits=[Smooth(), WITHIN_ONE, _ALONG_AXIS],
+    traits=[
+        Smooth(),
+        WITHIN_ONE,
+        _ALONG_AXIS,
+        Computes(lambda x, *, axis: forms.Softmax("X", axis % x.ndim) if x.ndim else None),
+    ],
 )
 def softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
     return net.softmax(x, axis)

@@ -4,10 +4,10 @@ from functools import partial
 from pathlib import Path
 
 from trtx import Converter, converter, hookimpl
-from trtx.ext import Carries, Rewrite, Weighted
+from trtx.ext import Carries, Computes, Rewrite, Weighted
 from trtx_conv import layers, references
 from trtx_conv.examples import example
-from trtx_conv.filters import filter_of
+from trtx_conv.filters import filter_of, form_of
 from trtx_conv.reshaping import fold_stem_stride, pad_channels, upsample_last
 from trtx_conv.rewrites import fix_dead_gate, merge_pointwise
 
@@ -21,7 +21,7 @@ def _convolution(op: str, rank: int) -> Converter:
         examples=partial(example, rank=rank, transposed=transposed, depthwise=op.startswith("depthwise")),
         numerics="heavy",
         limits="The filter's shape must not be dynamic.",
-        traits=[Carries(keeps_all=False), Weighted(partial(filter_of, transposed=transposed))],
+        traits=[Carries(keeps_all=False), Weighted(partial(filter_of, transposed=transposed)), Computes(form_of)],
     )(layers.convolve_transposed if transposed else layers.convolve)
 
 

@@ -1,12 +1,12 @@
-"""A convolution's weights in the form that rewrites and the analysis of ranges read."""
+"""A convolution's weights and window, as rewrites, fusers and the analysis of ranges read them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from trtx import Array, TensorType
-from trtx.ext import Filter
-from trtx_conv.geometry import channels_last
+from trtx.ext import Filter, forms
+from trtx_conv.geometry import channels_last, extra_sizes, spatial_axes
 
 
 def filter_of(
@@ -46,6 +46,33 @@ def filter_of(
         skips=pads if transposed else _skips(taps, strides, paddings, dilations, padding_algorithm),
         transposed=transposed,
     )
+
+
+def form_of(
+    input: TensorType,
+    filter: TensorType,
+    bias: TensorType | None,
+    *,
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+    padding_algorithm: str,
+    data_format: str,
+    output_padding: Sequence[int] = (),
+    output_size: Sequence[int] = (),
+) -> forms.Convolution | None:
+    if filter.value is None or (bias and bias.value is None) or not filter.value.size:
+        return None
+    axes = spatial_axes(
+        input.shape[1:-1] if channels_last(data_format) else input.shape[2:], filter.shape[2:],
+        strides=strides, paddings=paddings, dilations=dilations, padding_algorithm=padding_algorithm,
+    )  # fmt: skip
+    for axis in axes:
+        if axis.size < 0 and (output_size or (padding_algorithm == "SAME" and 1 not in (axis.stride, axis.kernel))):
+            return None
+    extras = extra_sizes(axes, output_padding, output_size)
+    rows = [(a.kernel, a.stride, a.dilation, a.before, a.after - extra) for a, extra in zip(axes, extras, strict=True)]
+    return forms.Convolution(forms.Window(*zip(*rows, strict=True)))
 
 
 def _skips(

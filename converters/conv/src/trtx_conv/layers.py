@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from trtx import Net, Size, Tensor, Unsupported, trt
-from trtx.ext import BFLOAT16
-from trtx_conv import any_shape, pieces, rounding
+from trtx.ext import BFLOAT16, balance_filter
+from trtx_conv import any_shape, pieces
 from trtx_conv.geometry import (
     BAD_EXTRA,
     TOO_SMALL,
@@ -34,7 +34,8 @@ def convolve(
     if groups == 1 and _is_small_product(x, filter, [*before, *after]):
         y = _product(net, x, filter, bias)
         return y.moveaxis(1, -1) if channels_last(data_format) else y
-    filter = rounding.balanced(net, filter)
+    if (exact := filter.value) is not None and (balanced := balance_filter(exact, filter.dtype)) is not exact:
+        filter = net.constant(balanced, filter.dtype)
     pointwise = groups == 1 and set(filter.shape[2:]) == {1}
     if pointwise and filter.shape[1] < _FEW_CHANNELS and x.dtype != np.float32:
         # TensorRT-RTX 1.6 unrolls these into products, and gets those wrong if a broadcast one follows.

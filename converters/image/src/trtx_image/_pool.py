@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
-from trtx.ext import NO_LARGER, Carries, Jumps
+from trtx.ext import NO_LARGER, Carries, Computes, Jumps
+from trtx_image._forms import pool_form
 from trtx_image._pool_layers import pool, positions_of_maxima
 from trtx_image._sizes import channels_last, check_rank
 from trtx_image._windows import Windows, adaptive_windows, pool_windows
@@ -100,7 +101,7 @@ def _pool_op(rank: int) -> Converter:
         f"pool{rank}d",
         reference=reference,
         examples=partial(_pool_examples, rank),
-        traits=[_AVERAGE_CARRIES, NO_LARGER],
+        traits=[_AVERAGE_CARRIES, NO_LARGER, Computes(pool_form)],
     )
     def convert(
         net: Net,

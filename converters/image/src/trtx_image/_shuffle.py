@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
-from trtx.ext import Moves
+from trtx import Array, Converter, Draw, Net, Size, Tensor, TensorType, converter
+from trtx.ext import Computes, Moves, forms
 from trtx_image._sizes import along, channels_last, check_positive, check_rank, clamp, require_equal
 
 Image = TypeVar("Image", Array, Tensor)
@@ -61,6 +61,31 @@ def _channel_shuffle(x: Image, *, groups: int, data_format: str = "NCHW") -> Ima
 
 def _shuffle_channel(x: Image, *, group: int = 1) -> Image:
     return _channel_shuffle(x, groups=group)
+
+
+def _pixel_shuffle_form(x: TensorType, *, upscale_factor: int, data_format: str) -> forms.Transpose | None:
+    r, last = upscale_factor, channels_last(data_format)
+    if (c := x.shape[3 if last else 1] // (r * r)) < 0:
+        return None
+    return forms.Transpose(
+        "X", (0, 1, 4, 2, 5, 3), (None, None, None, c, r, r) if last else (None, c, r, r, None, None)
+    )
+
+
+def _pixel_unshuffle_form(x: TensorType, *, downscale_factor: int, data_format: str) -> forms.Transpose:
+    image = (-1, downscale_factor) * 2
+    return forms.Transpose(
+        "X", (0, 1, 3, 5, 2, 4), (None, *image, None) if channels_last(data_format) else (None, None, *image)
+    )
+
+
+def _channel_shuffle_form(x: TensorType, *, groups: int, data_format: str = "NCHW") -> forms.Transpose | None:
+    last = channels_last(data_format)
+    if (width := x.shape[3 if last else 1] // groups) < 0:
+        return None
+    if last:
+        return forms.Transpose("X", (0, 1, 2, 4, 3), (None, None, None, groups, width))
+    return forms.Transpose("X", (0, 2, 1, 3, 4), (None, groups, width, None, None))
 
 
 def _pixel_shuffle_examples(draw: Draw) -> dict[str, object]:
@@ -141,16 +166,26 @@ def temporal_shift(net: Net, x: Tensor, *, seg_num: int, shift_ratio: float, dat
     return net.concat(parts, axis)
 
 
-def _rearrangement(op: str, move: Callable[..., Any], examples: Callable[[Draw], dict[str, object]]) -> Converter:
-    return converter(op, reference=move, examples=examples, traits=[Moves(keeps_all=op != "temporal_shift")])(
+def _rearrangement(
+    op: str,
+    move: Callable[..., Any],
+    examples: Callable[[Draw], dict[str, object]],
+    form: Callable[..., forms.Transpose | None],
+) -> Converter:
+    return converter(op, reference=move, examples=examples, traits=[Moves(keeps_all=True), Computes(form)])(
         lambda net, x, **attrs: move(x, **attrs)
     )
 
 
 CONVERTERS = [
-    _rearrangement("pixel_shuffle", _pixel_shuffle, _pixel_shuffle_examples),
-    _rearrangement("pixel_unshuffle", _pixel_unshuffle, _pixel_unshuffle_examples),
-    _rearrangement("channel_shuffle", _channel_shuffle, _channel_shuffle_examples),
-    _rearrangement("shuffle_channel", _shuffle_channel, _shuffle_channel_examples),
+    _rearrangement("pixel_shuffle", _pixel_shuffle, _pixel_shuffle_examples, _pixel_shuffle_form),
+    _rearrangement("pixel_unshuffle", _pixel_unshuffle, _pixel_unshuffle_examples, _pixel_unshuffle_form),
+    _rearrangement("channel_shuffle", _channel_shuffle, _channel_shuffle_examples, _channel_shuffle_form),
+    _rearrangement(
+        "shuffle_channel",
+        _shuffle_channel,
+        _shuffle_channel_examples,
+        lambda x, *, group: _channel_shuffle_form(x, groups=group),
+    ),
     temporal_shift,
 ]

@@ -1,13 +1,14 @@
 """Ops that pick evenly spaced elements along some axes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Tensor, converter
-from trtx.ext import Moves
+from trtx import Array, Draw, Net, Tensor, TensorType, converter
+from trtx.ext import Computes, Moves, forms
 from trtx_index._arguments import any_type, integers
 from trtx_index._positions import from_start
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SLICE, Span, Window, example_window
@@ -16,7 +17,7 @@ _SLOTS = {"starts_tensor": "StartsTensor", "ends_tensor": "EndsTensor", "strides
 
 
 def _window(
-    x: Array | Tensor,
+    x: Array | Tensor | TensorType,
     starts_tensor: Any = None,
     ends_tensor: Any = None,
     starts_list: Any = None,
@@ -96,9 +97,28 @@ def _examples(draw: Draw, *, strided: bool) -> dict[str, object]:
     return {"input": draw.tensor(shape, any_type(draw)), "infer_flags": [flag] * len(window["axes"]), **arguments}
 
 
-@converter(
-    "slice", reference=slice_reference, slots=_SLOTS, examples=partial(_examples, strided=False), traits=[Moves()]
-)
+def _form(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Parts | None:
+    """It has one if it cuts only one axis, whose size is fixed."""
+    slots = [[one.value for one in (slot if isinstance(slot, list) else [slot]) if one] for slot in tensors]
+    if not x.ndim or any(value is None for values in slots for value in values):
+        return None
+    given = [
+        values if isinstance(slot, list) else next(iter(values), None)
+        for slot, values in zip(tensors, slots, strict=True)
+    ]
+    window = _window(x, *given, **attrs)
+    if any(size < 0 and not window.is_whole(axis) for axis, size in enumerate(x.shape)):
+        return None
+    sizes = [max(size, 0) for size in x.shape]
+    picked = [range(size)[part] for size, part in zip(sizes, replace(window, dropped=()).slices(sizes), strict=True)]
+    axis, *others = [axis for axis, size in enumerate(sizes) if picked[axis] != range(size)] or [0]
+    return forms.Parts("Input", axis, (picked[axis],)) if picked[axis] and not others else None
+
+
+_TRAITS = (Moves(), Computes(_form))
+
+
+@converter("slice", reference=slice_reference, slots=_SLOTS, examples=partial(_examples, strided=False), traits=_TRAITS)
 def slice_(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     window = _window(x, *tensors, **attrs)
     # A gather can take its index from real data, which a slice layer cannot.
@@ -116,7 +136,7 @@ def slice_(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     reference=strided_slice_reference,
     slots=_SLOTS,
     examples=partial(_examples, strided=True),
-    traits=[Moves()],
+    traits=_TRAITS,
 )
 def strided_slice(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     result: Tensor = slice_(net, x, *tensors, **attrs)

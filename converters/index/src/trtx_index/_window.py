@@ -74,6 +74,11 @@ class Window:
                 raise ValueError(_not_one(axis))
         return tuple(index)
 
+    def is_whole(self, axis: int) -> bool:
+        """Whether it takes all of an axis, whatever its size."""
+        start, end, step = self.bounds.get(axis, (0, _OPEN, 1))
+        return bool(start == 0 and end >= _OPEN and step == 1)
+
     def span(self, x: Tensor, axis: int) -> Span:
         """For layers."""
         net, size = x.net, x.size(axis)

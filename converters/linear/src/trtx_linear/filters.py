@@ -1,9 +1,9 @@
-"""What rewrites and the analysis of ranges need to know of a matrix product."""
+"""What rewrites, fusers and the analysis of ranges need to know of a matrix product."""
 
 import math
 
 from trtx import Array, TensorType
-from trtx.ext import Filter, Magnitude
+from trtx.ext import Filter, Magnitude, forms, is_float
 
 
 def of_matmul_v2(x: TensorType, y: TensorType, *, trans_x: bool, trans_y: bool, alpha: float = 1.0) -> Filter | None:
@@ -26,6 +26,20 @@ def of_matmul(x: TensorType, y: TensorType, *, transpose_X: bool, transpose_Y: b
 
 def of_mul(x: TensorType, y: TensorType, *, x_num_col_dims: int) -> Filter | None:
     return of_matmul_v2(x, y, trans_x=False, trans_y=False) if x.ndim == x_num_col_dims + 1 else None
+
+
+def product_form(
+    x: TensorType, y: TensorType, *, trans_x: bool = False, trans_y: bool = False, alpha: float = 1.0
+) -> forms.Product | None:
+    if any(one.value is not None or one.ndim < 2 or not is_float(one.dtype) for one in (x, y)):
+        return None
+    return forms.Product("X", "Y", (bool(trans_x), bool(trans_y)), alpha)
+
+
+def matmul_form(
+    x: TensorType, y: TensorType, *, transpose_X: bool, transpose_Y: bool, alpha: float
+) -> forms.Product | None:
+    return product_form(x, y, trans_x=transpose_X, trans_y=transpose_Y, alpha=alpha)
 
 
 def most_terms(x: Magnitude, *, transposed: bool = False) -> float:

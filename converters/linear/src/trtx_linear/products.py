@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Carries, Peak, Weighted
+from trtx.ext import Carries, Computes, Peak, Weighted
 from trtx_linear import filters
 
 
@@ -68,7 +68,7 @@ def _matmul_v2_example(draw: Draw) -> dict[str, object]:
     reference=matmul_v2_reference,
     examples=_matmul_v2_example,
     numerics="heavy",
-    traits=[Carries(), Weighted(filters.of_matmul_v2), Peak(filters.matmul_v2_peak)],
+    traits=[Carries(), Weighted(filters.of_matmul_v2), Peak(filters.matmul_v2_peak), Computes(filters.product_form)],
 )
 def matmul_v2(net: Net, x: Tensor, y: Tensor, *, trans_x: bool, trans_y: bool) -> Tensor:
     return _with_vectors(net, x, y, trans_x and x.ndim > 1, trans_y and y.ndim > 1)
@@ -119,7 +119,7 @@ def _matmul_example(draw: Draw) -> dict[str, object]:
     reference=matmul_reference,
     examples=_matmul_example,
     numerics="heavy",
-    traits=[Carries(), Weighted(filters.of_matmul), Peak(filters.matmul_peak)],
+    traits=[Carries(), Weighted(filters.of_matmul), Peak(filters.matmul_peak), Computes(filters.matmul_form)],
 )
 def matmul(
     net: Net, x: Tensor, y: Tensor, *, transpose_X: bool, transpose_Y: bool, alpha: float, head_number: int
@@ -190,7 +190,7 @@ def _bmm_example(draw: Draw) -> dict[str, object]:
     reference=bmm_reference,
     examples=_bmm_example,
     numerics="heavy",
-    traits=[Carries(), Peak(lambda x, y: x * y * filters.most_terms(x))],
+    traits=[Carries(), Peak(lambda x, y: x * y * filters.most_terms(x)), Computes(filters.product_form)],
 )
 def bmm(net: Net, x: Tensor, y: Tensor) -> Tensor:
     _check_stacks(x.shape, y.shape)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, trt
-from trtx.ext import Affine, Carries, Jumps, Operator, Peak, Pointwise, ScaleAndShift, Trait, is_float
-from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable, stored
-from trtx_math._power import real_power, real_power_of_arrays
+from trtx.ext import Affine, Carries, Computes, Jumps, Operator, Peak, Pointwise, ScaleAndShift, Trait, forms, is_float
+from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable, formula_operands, stored
+from trtx_math._power import power_formula, real_power, real_power_of_arrays
 
 Values = Callable[[Draw, str], dict[str, Any]]
 """The keywords of `Draw.tensor` for an operand of a type."""
@@ -114,6 +114,18 @@ def _modulo_arrays(x: Array, y: Array) -> Any:
     return np.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 
+def _computes(formula: Callable[..., forms.Formula]) -> Computes:
+    def read(x: TensorType, y: TensorType, *, axis: int) -> forms.Formula | None:
+        operands = formula_operands(x, y, axis)
+        return None if operands is None else formula(*operands)
+
+    return Computes(read)
+
+
+def _written(text: str, *, total: bool = True) -> Computes:
+    return _computes(lambda *operands: forms.Formula(text, operands, total))
+
+
 def _operator(symbol: str, peak: Callable[[float, float], float]) -> list[Trait]:
     """A quotient hides an infinite divisor, which makes it zero."""
 
@@ -136,7 +148,12 @@ def _operator(symbol: str, peak: Callable[[float, float], float]) -> list[Trait]
         )
         return ScaleAndShift("X" if source is x else "Y", scale, shift)
 
-    return [Operator(symbol), Affine(form), Peak(peak), *([] if symbol == "/" else [Carries()])]
+    own = (
+        [_written("__fdividef({0}, {1})", total=False)]
+        if symbol == "/"
+        else [Carries(), _written(f"{{0}} {symbol} {{1}}")]
+    )
+    return [Operator(symbol), Affine(form), Peak(peak), *own]
 
 
 _EITHER = Peak(lambda x, y: max(x, y))
@@ -156,7 +173,9 @@ CONVERTERS = [
     _elementwise(
         "mod", _modulo_arrays, lambda x, y: x % _checked(x, y), (_exact, _divisor), wide=("X", "Y"), traits=[Jumps()]
     ),
-    _elementwise("pow", real_power_of_arrays, real_power, (_base, _exponent), wide=("Out",)),
-    _elementwise("max", np.maximum, lambda x, y: x.net.maximum(x, y), traits=[_EITHER]),
-    _elementwise("min", np.minimum, lambda x, y: x.net.minimum(x, y), traits=[_EITHER]),
+    _elementwise(
+        "pow", real_power_of_arrays, real_power, (_base, _exponent), wide=("Out",), traits=[_computes(power_formula)]
+    ),
+    _elementwise("max", np.maximum, lambda x, y: x.net.maximum(x, y), traits=[_EITHER, _written("fmaxf({0}, {1})")]),
+    _elementwise("min", np.minimum, lambda x, y: x.net.minimum(x, y), traits=[_EITHER, _written("fminf({0}, {1})")]),
 ]

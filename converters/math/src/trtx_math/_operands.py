@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Tensor, Unsupported
+from trtx import Array, Draw, Net, Tensor, TensorType, Unsupported
 from trtx.ext import is_float
 
 LIMITS = "No int8 or uint8."
@@ -30,6 +30,22 @@ def aligned_arrays(x: Array, y: Array, axis: int = -1) -> list[Array]:
         (a if a.ndim == rank else a.reshape((*a.shape, *[1] * extra)[: a.ndim + extra])).astype(dtype, copy=False)
         for a in (x, y)
     ]
+
+
+def formula_operands(x: TensorType, y: TensorType, axis: int) -> list[str | float | Array] | None:
+    """The two as a `Formula` takes them. None unless they are floats that line up as in NumPy, or constants."""
+    extra, rank = _trailing_ones(x.shape, y.shape, axis), max(x.ndim, y.ndim)
+    operands: list[str | float | Array] = []
+    for slot, one in (("X", x), ("Y", y)):
+        moves = extra if one.ndim < rank else 0
+        if not is_float(one.dtype) or (moves and one.value is None):
+            return None
+        if one.value is None:
+            operands.append(slot)
+        else:
+            shaped = one.value.reshape((*one.shape, *[1] * moves)[: one.ndim + moves])
+            operands.append(float(shaped.item()) if shaped.size == 1 else shaped)
+    return operands
 
 
 def aligned(net: Net, x: Tensor, y: Tensor, axis: int = -1) -> list[Tensor]:

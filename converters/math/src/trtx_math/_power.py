@@ -5,9 +5,18 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Tensor, trt
-from trtx.ext import is_float
+from trtx.ext import forms, is_float
 
 _FLOAT64_DIGITS = 53
+_SHORT_POWERS = {
+    1: "{0}", 2: "{0} * {0}", 3: "{0} * {0} * {0}", 0.5: "sqrtf({0})", -0.5: "rsqrtf({0})", -1: "__fdividef(1.f, {0})",
+}  # fmt: skip
+
+
+def power_formula(base: str | float | Array, exponent: str | float | Array) -> forms.Formula:
+    if isinstance(exponent, float) and exponent in _SHORT_POWERS:
+        return forms.Formula(_SHORT_POWERS[exponent], [base], total=exponent >= 1)
+    return forms.Formula("powf({0}, {1})", [base, exponent], total=False)
 
 
 def whole_power(x: Tensor, exponent: int) -> Tensor:

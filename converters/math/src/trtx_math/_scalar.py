@@ -3,9 +3,9 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, converter, trt
-from trtx.ext import Affine, Pointwise, ScaleAndShift, is_float
+from trtx.ext import Affine, Computes, Pointwise, ScaleAndShift, forms, is_float
 from trtx_math._operands import LIMITS, computable, stored
-from trtx_math._power import power
+from trtx_math._power import power, power_formula
 
 _NEGATIVE_POWER = "integers cannot be raised to a negative power"
 
@@ -85,13 +85,18 @@ def pow_examples(draw: Draw) -> dict[str, object]:
     }
 
 
+def _pow_form(x: TensorType, factor_tensor: TensorType | None, *, factor: float) -> forms.Formula | None:
+    exponent = factor if factor_tensor is None else factor_tensor.value
+    return None if exponent is None or not is_float(x.dtype) else power_formula("X", float(np.asarray(exponent).item()))
+
+
 @converter(
     "pow",
     reference=pow_reference,
     examples=pow_examples,
     slots={"factor_tensor": "FactorTensor"},
     wide=("Out",),
-    traits=[Pointwise()],
+    traits=[Pointwise(), Computes(_pow_form)],
 )
 def pow_(net: Net, x: Tensor, factor_tensor: Tensor | None, *, factor: float) -> Tensor:
     if x.is_float and factor_tensor is None and factor == 0.5:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import NO_LARGER, WITHIN_ONE, Carries, Jumps, Peak, Pointwise, Smooth, Trait, is_float
+from trtx.ext import NO_LARGER, WITHIN_ONE, Carries, Jumps, Peak, Pointwise, Smooth, Trait, forms, is_float
 
 Formula = Callable[[Tensor], Tensor]
 Unary = trt.UnaryOperation
@@ -137,31 +137,44 @@ CONVERTERS = [
     _real("atanh", np.arctanh, within=(-0.95, 0.95)),
     _real("cos", np.cos, within=(-20, 20), traits=_UNIT, **_PERIODIC),
     _real("cosh", np.cosh, within=(-10, 10), **_GROWS),
-    _real("erf", _erf, traits=_UNIT, **_BOUNDED),
-    _real("exp", np.exp, within=(-20, 10), **_GROWS),
+    _real("erf", _erf, traits=[*_UNIT, forms.unary("erff({0})")], **_BOUNDED),
+    _real("exp", np.exp, within=(-20, 10), traits=[Smooth(), forms.unary("__expf({0})", total=False)], **_GROWS),
     _real("expm1", np.expm1, _expm1, (-20, 10), **_GROWS),
     _real("log", np.log, within=(0.01, 1000)),
     _real("log10", np.log10, lambda x: x.net.unary(x, Unary.LOG) * (1 / math.log(10)), (0.01, 1000)),
     _real("log1p", np.log1p, _log1p, (-0.9, 1000)),
     _real("log2", np.log2, lambda x: x.net.unary(x, Unary.LOG) * (1 / math.log(2)), (0.01, 1000)),
-    _real("reciprocal", np.reciprocal, _layer(Unary.RECIP), (0.01, 1000), [_POLE]),
+    _real(
+        "reciprocal",
+        np.reciprocal,
+        _layer(Unary.RECIP),
+        (0.01, 1000),
+        [_POLE, forms.unary("__fdividef(1.f, {0})", total=False)],
+    ),
     _real(
         "rsqrt",
         lambda x: 1 / np.sqrt(x),
         lambda x: _layer(Unary.RECIP)(x.net.unary(x, Unary.SQRT)),
         (0.01, 1000),
-        [_POLE],
+        [_POLE, forms.unary("rsqrtf({0})", total=False)],
     ),
     _real("sin", np.sin, within=(-20, 20), traits=_UNIT, **_PERIODIC),
     _real("sinh", np.sinh, within=(-10, 10), **_GROWS),
-    _real("sqrt", np.sqrt, within=(0, 1000), traits=[Carries(), Peak(lambda x: math.sqrt(x))]),
+    _real(
+        "sqrt",
+        np.sqrt,
+        within=(0, 1000),
+        traits=[Carries(), Peak(lambda x: math.sqrt(x)), forms.unary("sqrtf({0})", total=False)],
+    ),
     _real("tan", np.tan, within=(-1.4, 1.4), wide=("X",)),
-    _any_type("abs", np.abs, abs, Carries(), NO_LARGER),
+    _any_type("abs", np.abs, abs, Carries(), NO_LARGER, forms.unary("fabsf({0})")),
     _any_type("isfinite_v2", np.isfinite, lambda x: ~(_is(Unary.ISNAN)(x) | _is(Unary.ISINF)(x))),
     _any_type("isinf_v2", np.isinf, _is(Unary.ISINF)),
     _any_type("isnan_v2", np.isnan, _is(Unary.ISNAN)),
     _any_type("sign", np.sign, _sign, Jumps(), WITHIN_ONE, **_BOUNDED),
-    _any_type("square", np.square, lambda x: x * x, Carries(), Peak(lambda x: x * x), **_GROWS),
+    _any_type(
+        "square", np.square, lambda x: x * x, Carries(), Peak(lambda x: x * x), forms.unary("{0} * {0}"), **_GROWS
+    ),
     _rounding("ceil", np.ceil),
     _rounding("floor", np.floor),
     round_,

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Carries, Peak, Smooth
+from trtx import Array, Draw, Net, Size, Tensor, TensorType, converter, trt
+from trtx.ext import Carries, Computes, Peak, Smooth, forms
 from trtx_norm.channels import channel_axis, per_channel
 
 T = TypeVar("T", Array, Tensor)
@@ -99,6 +99,19 @@ def _layer_norm_example(draw: Draw) -> dict[str, object]:
     return {**_example(draw, [*outer, *inner], math.prod(inner)), "begin_norm_axis": len(outer)}
 
 
+def _layer_norm_form(
+    x: TensorType, scale: TensorType | None, bias: TensorType | None, *, epsilon: float, begin_norm_axis: int
+) -> forms.Normalize | None:
+    size = max([x.shape[-1], *(math.prod(one.shape) for one in (scale, bias) if one)])
+    if begin_norm_axis != x.ndim - 1 or size < 0:
+        return None
+    factors = np.ones(size, np.float32) if scale is None else scale.value
+    shifts = np.zeros(size, np.float32) if bias is None else bias.value
+    if factors is None or shifts is None:
+        return None
+    return forms.Normalize("X", begin_norm_axis, epsilon, factors.ravel(), shifts.ravel())
+
+
 @converter(
     "layer_norm",
     reference=layer_norm_reference,
@@ -106,7 +119,7 @@ def _layer_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("Mean", "Variance"),
     examples=_layer_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Carries(), _LAYER_PEAK],
+    traits=[Smooth(), Carries(), _LAYER_PEAK, Computes(_layer_norm_form)],
 )
 def layer_norm(
     net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int

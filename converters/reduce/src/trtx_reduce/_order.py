@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Size, Tensor, Unsupported, converter, trt
-from trtx.ext import NO_LARGER, Jumps, is_float
+from trtx import Array, Converter, Draw, Net, Size, Tensor, TensorType, Unsupported, converter, trt
+from trtx.ext import NO_LARGER, Computes, Jumps, forms, is_float
 from trtx_reduce._common import from_var_type, widened
 
 _MOST = 3840  # TensorRT's limit on k
@@ -75,6 +75,10 @@ def _index_type(code: int) -> np.dtype[Any]:
     return from_var_type(3 if code == -1 else code)
 
 
+def _arg_max_form(x: TensorType, *, axis: int, flatten: bool) -> forms.Reduce | None:
+    return forms.Reduce("X", "argmax", (axis % x.ndim,)) if x.ndim and is_float(x.dtype) and not flatten else None
+
+
 def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
     largest = op == "arg_max"
     worst = -np.inf if largest else np.inf  # NaN counts as this, unlike in a sort
@@ -94,7 +98,9 @@ def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
             "dtype": draw.choice(3, 2) if shape else 3,
         }
 
-    @converter(op, reference=reference, examples=examples, limits="No int8 or uint8.", traits=[Jumps()])
+    traits = [Jumps(), Computes(_arg_max_form)] if largest else [Jumps()]
+
+    @converter(op, reference=reference, examples=examples, limits="No int8 or uint8.", traits=traits)
     def convert(net: Net, x: Tensor, *, axis: int, keepdims: bool, flatten: bool, dtype: int) -> Tensor:
         if flatten or not x.ndim:
             index = _top_k(net, _nan_as(x.reshape([1, -1]), worst), 1, 1, largest=largest)[1]

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import NO_LARGER, Carries, Peak, Smooth, Trait, is_float
+from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, trt
+from trtx.ext import NO_LARGER, Carries, Computes, Peak, Smooth, Trait, forms, is_float
 from trtx_reduce._common import accumulator, checked_axes, from_var_type, small_values, some_axes, widened
 
 Reduce, Unary = trt.ReduceOperation, trt.UnaryOperation
@@ -15,11 +15,24 @@ Axes = tuple[int, ...]
 Layers = Callable[[Tensor, Axes, bool], Tensor]
 _NUMBERS = ("float32", "int32", "int64")
 _LOG_OF_MOST = 44.0  # no tensor has more than 2**63 elements
+
+
+def _computes(kind: Literal["sum", "mean", "max"]) -> Computes:
+    def read(
+        x: TensorType, *, dim: Sequence[int] = (), reduce_all: bool = False, out_dtype: int = -1
+    ) -> forms.Reduce | None:
+        if not x.ndim or not is_float(x.dtype) or _result_type(f"reduce_{kind}", x.dtype, out_dtype) != x.dtype:
+            return None
+        return forms.Reduce("X", kind, checked_axes(dim, x.ndim, everything=reduce_all))
+
+    return Computes(read)
+
+
 _TRAITS: dict[str, list[Trait]] = {
-    "reduce_sum": [Carries()],
+    "reduce_sum": [Carries(), _computes("sum")],
     "reduce_prod": [Carries()],
-    "reduce_mean": [Carries(), NO_LARGER],
-    "reduce_max": [NO_LARGER],
+    "reduce_mean": [Carries(), NO_LARGER, _computes("mean")],
+    "reduce_max": [NO_LARGER, _computes("max")],
     "reduce_min": [NO_LARGER],
 }
 
@@ -112,7 +125,7 @@ def mean_reference(x: Array) -> Array:
     "mean",
     reference=mean_reference,
     examples=lambda draw: {"x": small_values(draw, draw.shape(), "float32")},
-    traits=[Carries(), NO_LARGER],
+    traits=[Carries(), NO_LARGER, _computes("mean")],
 )
 def mean(net: Net, x: Tensor) -> Tensor:
     return net.reduce(x.to(np.float32), Reduce.AVG, range(x.ndim)).to(x.dtype if x.is_float else np.float32)

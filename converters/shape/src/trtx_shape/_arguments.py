@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, Unsupported
-from trtx.ext import BFLOAT16
+from trtx.ext import BFLOAT16, Computes, forms
 
 VAR_TYPES = {
     "bool": 0, "int16": 1, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6, "uint8": 20, "int8": 21,
@@ -14,6 +14,7 @@ VAR_TYPES = {
 }  # fmt: skip
 _COMPLEX_TYPES = {23: "complex64", 24: "complex128"}
 TYPE_LIMITS = "The result cannot be float64, int16, int8 or uint8."
+SAME_ELEMENTS = Computes(lambda *inputs: forms.Reshape("X"))
 
 
 def numpy_type(var_type: int) -> np.dtype[Any]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Tensor, converter
-from trtx.ext import NO_LARGER, Carries, Measures, Moves, Pointwise
-from trtx_shape._arguments import TYPE_LIMITS, VAR_TYPES, any_tensor, any_type, layer_type, numpy_type
+from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter
+from trtx.ext import NO_LARGER, Carries, Computes, Measures, Moves, Pointwise, forms, is_float
+from trtx_shape._arguments import SAME_ELEMENTS, TYPE_LIMITS, VAR_TYPES, any_tensor, any_type, layer_type, numpy_type
 
 
 def copy_reference(x: Array) -> Array:
@@ -19,7 +19,7 @@ def _copy(op: str) -> Converter:
         op,
         reference=copy_reference,
         examples=lambda draw: {"x": any_tensor(draw)},
-        traits=[Pointwise(), Moves(keeps_all=True)],
+        traits=[Pointwise(), Moves(keeps_all=True), SAME_ELEMENTS],
     )(lambda net, x: x)
 
 
@@ -53,12 +53,17 @@ def _dropout_examples(draw: Draw) -> dict[str, object]:
     }
 
 
+def _dropout_form(*inputs: TensorType | None, dropout_prob: float, dropout_implementation: str) -> forms.Form:
+    share = kept_share(dropout_prob, dropout_implementation)
+    return forms.Reshape("X") if share == 1 else forms.Formula("{0} * {1}", ["X", share])
+
+
 @converter(
     "dropout",
     reference=dropout_reference,
     ignores=("Mask",),
     examples=_dropout_examples,
-    traits=[Pointwise(), Carries(), NO_LARGER],
+    traits=[Pointwise(), Carries(), NO_LARGER, Computes(_dropout_form)],
 )
 def dropout(
     net: Net, x: Tensor, seed_tensor: Tensor | None = None, *, dropout_prob: float, dropout_implementation: str
@@ -78,6 +83,11 @@ def _cast_examples(draw: Draw) -> dict[str, object]:
     return {"x": x, "in_dtype": VAR_TYPES[source], "out_dtype": VAR_TYPES[any_type(draw)]}
 
 
+def _cast_form(x: TensorType, *, out_dtype: int) -> forms.Formula | None:
+    fits = is_float(x.dtype) or x.dtype == np.uint8
+    return forms.Formula("{0}", ["X"]) if fits and is_float(numpy_type(out_dtype)) else None
+
+
 # Wide, since rounding can carry a float over an integer, and an integer can lie beyond fp16's range.
 @converter(
     "cast",
@@ -85,7 +95,7 @@ def _cast_examples(draw: Draw) -> dict[str, object]:
     wide=("X",),
     examples=_cast_examples,
     limits=TYPE_LIMITS,
-    traits=[Pointwise(), Carries(), NO_LARGER],
+    traits=[Pointwise(), Carries(), NO_LARGER, Computes(_cast_form)],
 )
 def cast(net: Net, x: Tensor, *, out_dtype: int) -> Tensor:
     return x.to(layer_type(net, out_dtype))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Tensor, converter
-from trtx.ext import Moves
+from trtx import Array, Draw, Net, Tensor, TensorType, converter
+from trtx.ext import Computes, Moves, forms
 from trtx_shape._arguments import any_type, from_front, number_type
 
 
@@ -32,13 +32,20 @@ def _concat_examples(draw: Draw) -> dict[str, object]:
     return {"x": parts, "axis": axis} if draw.boolean() else {"x": parts, "axis_tensor": np.array([axis], np.int32)}
 
 
+def _concat_form(x: list[TensorType], axis_tensor: TensorType | None, *, axis: int) -> forms.Join | None:
+    given = axis if axis_tensor is None else axis_tensor.value
+    if given is None or not all(part.ndim for part in x):
+        return None
+    return forms.Join("X", from_front(int(np.asarray(given).item()), x[0].ndim))
+
+
 @converter(
     "concat",
     reference=concat_reference,
     slots={"axis_tensor": "AxisTensor"},
     examples=_concat_examples,
     limits="An axis given as a tensor must be a constant.",
-    traits=[Moves(keeps_all=True)],
+    traits=[Moves(keeps_all=True), Computes(_concat_form)],
 )
 def concat(net: Net, x: list[Tensor], axis_tensor: Tensor | None = None, *, axis: int) -> Tensor:
     parts = [part if part.ndim else part.reshape([1]) for part in x]
@@ -82,12 +89,21 @@ def _unbind_examples(draw: Draw, *, counted: bool = False) -> dict[str, object]:
     return {"x": x, "axis": axis, **({"num": count} if counted else {})}
 
 
+def _unbind_form(x: TensorType, *, axis: int, num: int = 0) -> forms.Parts | None:
+    axis = from_front(axis, x.ndim)
+    count = num if num > 0 else x.shape[axis]
+    return forms.Parts("X", axis, tuple(range(index, index + 1) for index in range(count))) if count > 0 else None
+
+
+_UNBINDS = (Moves(keeps_all=True), Computes(_unbind_form))
+
+
 @converter(
     "unstack",
     reference=unstack_reference,
     outputs=("Y",),
     examples=lambda draw: _unbind_examples(draw, counted=True),
-    traits=[Moves(keeps_all=True)],
+    traits=_UNBINDS,
 )
 def unstack(net: Net, x: Tensor, *, axis: int, num: int) -> list[Tensor]:
     axis = from_front(axis, x.ndim)
@@ -96,7 +112,7 @@ def unstack(net: Net, x: Tensor, *, axis: int, num: int) -> list[Tensor]:
     return [x.slice(axis, index, 1).squeeze(axis) for index in range(count)]
 
 
-@converter("unbind", reference=unbind_reference, examples=_unbind_examples, traits=[Moves(keeps_all=True)])
+@converter("unbind", reference=unbind_reference, examples=_unbind_examples, traits=_UNBINDS)
 def unbind(net: Net, x: Tensor, *, axis: int) -> list[Tensor]:
     parts: list[Tensor] = unstack(net, x, axis=axis)
     return parts

@@ -7,16 +7,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, Unsupported, converter
-from trtx.ext import Moves
-from trtx_shape._arguments import any_spelling, any_type, from_front, integers, number_type
+from trtx.ext import Computes, Moves, forms
+from trtx_shape._arguments import SAME_ELEMENTS, any_spelling, any_type, from_front, integers, number_type
 
 T = TypeVar("T")
 
 
-def _versions(*ops: str, **keywords: Any) -> Callable[[Callable[..., Tensor]], list[Converter]]:
+def _versions(
+    *ops: str, computes: Computes = SAME_ELEMENTS, **keywords: Any
+) -> Callable[[Callable[..., Tensor]], list[Converter]]:
     """An op and its second version, which differs only by an output for training."""
     return lambda convert: [
-        converter(op, ignores=("XShape",), traits=[Moves(keeps_all=True)], **keywords)(convert) for op in ops
+        converter(op, ignores=("XShape",), traits=[Moves(keeps_all=True), computes], **keywords)(convert) for op in ops
     ]
 
 
@@ -202,7 +204,13 @@ def _transpose_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, any_type(draw)), "axis": order}
 
 
-@_versions("transpose", "transpose2", reference=transpose_reference, examples=_transpose_examples)
+@_versions(
+    "transpose",
+    "transpose2",
+    reference=transpose_reference,
+    examples=_transpose_examples,
+    computes=Computes(lambda x, *, axis: forms.Transpose("X", tuple(from_front(one, x.ndim) for one in axis))),
+)
 def transposes(net: Net, x: Tensor, *, axis: Sequence[int]) -> Tensor:
     return x.transpose(axis)
 

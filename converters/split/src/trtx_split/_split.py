@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Size, Tensor, Unsupported, converter
-from trtx.ext import Moves
+from trtx import Array, Draw, Net, Size, Tensor, TensorType, Unsupported, converter
+from trtx.ext import Computes, Moves, forms
 
 _NO_PARTS = "give either sections or a positive num"
 
@@ -59,13 +59,35 @@ def _examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, draw.choice("float32", "int32", "int64", "bool")), **arguments}
 
 
+def _form(
+    x: TensorType,
+    axis_tensor: TensorType | None,
+    sections_tensor_list: list[TensorType] | None,
+    *,
+    sections: Sequence[int],
+    num: int,
+    axis: int,
+) -> forms.Parts | None:
+    given = [tensor.value for tensor in sections_tensor_list or () if tensor.value is not None]
+    along = axis if axis_tensor is None else axis_tensor.value
+    if along is None or len(given) < len(sections_tensor_list or ()):
+        return None
+    axis = int(np.asarray(along).item()) % x.ndim
+    if x.shape[axis] < 0:
+        return None
+    parts = split_reference(np.arange(x.shape[axis]), None, given, sections=sections, num=num)
+    if not all(map(len, parts)):
+        return None
+    return forms.Parts("X", axis, tuple(range(part[0], part[-1] + 1) for part in parts))
+
+
 @converter(
     "split",
     reference=split_reference,
     slots={"axis_tensor": "AxisTensor"},
     examples=_examples,
     limits="An axis given as a tensor must be a constant. Layers cannot split int8 or uint8.",
-    traits=[Moves(keeps_all=True)],
+    traits=[Moves(keeps_all=True), Computes(_form)],
 )
 def split(
     net: Net,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Tensor, converter, hookimpl
-from trtx.ext import Carries, Peak, Pointwise
+from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, hookimpl
+from trtx.ext import Carries, Computes, Peak, Pointwise, forms, is_float
 
 
 def sum_reference(x: list[Array]) -> Array:
@@ -21,8 +21,17 @@ def sum_examples(draw: Draw) -> dict[str, object]:
     return {"x": [make(shape, dtype, low=-8, high=8, step=0.125 if dtype == "float32" else 1) for make in makers]}
 
 
+def _form(x: list[TensorType]) -> forms.Formula | None:
+    """Constants are named by their slot too, since each naming stands for the slot's next tensor."""
+    text = " + ".join(f"{{{index}}}" for index in range(len(x)))
+    return forms.Formula(text, ["X"] * len(x)) if all(is_float(term.dtype) for term in x) else None
+
+
 @converter(
-    "sum", reference=sum_reference, examples=sum_examples, traits=[Pointwise(), Carries(), Peak(lambda x: sum(x))]
+    "sum",
+    reference=sum_reference,
+    examples=sum_examples,
+    traits=[Pointwise(), Carries(), Peak(lambda x: sum(x)), Computes(_form)],
 )
 def sum_(net: Net, x: list[Tensor]) -> Tensor:
     first = x[0]

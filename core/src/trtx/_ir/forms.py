@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trtx._ir.traits import Trait
-from trtx._ir.types import Array
+from trtx._ir.types import Array, TensorType, is_float
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,10 @@ class Formula:
     """Each element of the result is a C expression in `float`, such as `fmaxf({0}, {1})`.
 
     Attributes:
-        text: It holds no text or number from a model. `{0}` stands for the first operand.
-        operands: Each is an input's slot, or a constant. All broadcast against the result as in NumPy.
+        text: It holds no text or number from a model. `{0}` stands for the first operand. What it makes of an
+            operand that is not finite is left open.
+        operands: Each is an input's slot, or a constant. All broadcast against the result as in NumPy. A slot that is
+            named again stands for its next tensor.
         total: Whether finite operands of fp16's range always give a finite result, which those of `log` do not.
     """
 
@@ -47,7 +49,9 @@ class Convolution:
 
 @dataclass(frozen=True)
 class Pool:
-    """The largest element of each window, or their mean. Padding never wins.
+    """The largest element of each window, or their mean. Padding never wins, and no window holds only padding.
+
+    An axis that is too short for a window has one all the same, which reaches beyond the padding.
 
     Attributes:
         axis: That of the channels. The first is the batch, and the window slides over the others.
@@ -68,8 +72,9 @@ class Resize:
     Attributes:
         axis: That of the channels. The first is the batch, and the others are resized.
         mode: "nearest" takes the element at `floor(i * step)`. "linear" interpolates at `i * step`, and "centred" at
-            `(i + 0.5) * step - 0.5`. Positions are computed in float32, and clamped to the image.
-        corners: Whether the step is `(old - 1) / (new - 1)`, or 0 for a new size of 1. If not it is `old / new`.
+            `(i + 0.5) * step - 0.5`. Positions are computed in float32, and clamped to the image. In every mode, the
+            step is 0 where the new size is 1.
+        corners: Whether the step is `(old - 1) / (new - 1)`. If not it is `old / new`.
         scales: If the op resizes by factors, those. The new size is then `int(old * scale)` and, without `corners`,
             the step is `1 / scale`.
     """
@@ -102,8 +107,19 @@ class Normalize:
 
 
 @dataclass(frozen=True)
+class Softmax:
+    """`exp(x)` over its sum along one axis."""
+
+    source: str
+    axis: int
+
+
+@dataclass(frozen=True)
 class Product:
-    """The product of the matrices in the last two axes of two inputs, times `scale`. Either may be transposed first."""
+    """The product of the matrices in the last two axes of two inputs, times `scale`.
+
+    Either may be transposed first. The axes before those broadcast as in NumPy.
+    """
 
     left: str
     right: str
@@ -149,15 +165,26 @@ class Parts:
     ranges: tuple[range, ...]
 
 
-Form = Formula | Convolution | Pool | Resize | Reduce | Normalize | Product | Reshape | Transpose | Join | Parts
+Form = (
+    Formula | Convolution | Pool | Resize | Reduce | Normalize | Softmax | Product | Reshape | Transpose | Join | Parts
+)
 
 
 @dataclass(frozen=True)
 class Computes(Trait):
     """`read` takes `TensorType`s, and returns the `Form` that holds at all their sizes, or None if there is none.
 
-    Only the op's first result is described, but by `Parts`. An op that is `Affine` or `Competes`, or a `Weighted`
-    product, needs no form.
+    Only the op's first result is described, but by `Parts`. An op that is `Affine`, or a `Weighted` product, needs
+    no form.
     """
 
     read: Callable[..., Form | None]
+
+
+def unary(text: str, *attributes: str, total: bool = True) -> Computes:
+    """For an op whose one input is `X`: a `Formula` of that, if it holds floats, and then of these attributes."""
+
+    def read(x: TensorType, **attrs: float) -> Formula | None:
+        return Formula(text, ["X", *(float(attrs[name]) for name in attributes)], total) if is_float(x.dtype) else None
+
+    return Computes(read)
