@@ -35,7 +35,7 @@ from trtx._ir.traits import (
 from trtx._ir.types import BFLOAT16, is_float
 from trtx._ir.value import Layout, Value
 from trtx._lazy import lazy_exports
-from trtx._model.planning import graph_after, plan
+from trtx._model.planning import Planner, graph_after, plan
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
 from trtx._net.tf32 import tf32_override
 from trtx._passes.editor import Editor
@@ -46,7 +46,7 @@ from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import explain, is_dynamic
 from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore
-from trtx._program.program import EngineStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
+from trtx._program.program import EngineStep, FusedStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
 from trtx._program.settings import Range, Settings
 
 if TYPE_CHECKING:
@@ -84,6 +84,7 @@ __all__ = [
     "Filter",
     "Finding",
     "FusedLaunch",
+    "FusedStep",
     "Fuser",
     "Fusion",
     "HostStep",
@@ -100,6 +101,7 @@ __all__ = [
     "Operator",
     "Overflow",
     "Peak",
+    "Planner",
     "Pointwise",
     "Prepared",
     "Program",

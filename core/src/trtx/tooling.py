@@ -8,7 +8,7 @@ from trtx._ir.types import show_shape
 from trtx._lazy import lazy_exports
 from trtx._limits import check_limit
 from trtx._memory import needing_memory
-from trtx._model.api import open_built
+from trtx._model.api import compile_fused, open_built
 from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._net.tf32 import leave_tf32, tf32_setting
 from trtx._program.builder import build
@@ -42,6 +42,7 @@ __all__ = [
     "check_names",
     "choose_profile",
     "columns",
+    "compile_fused",
     "complain",
     "destination",
     "evaluate_graph",

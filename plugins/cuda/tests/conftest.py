@@ -17,10 +17,27 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 
-from trtx import Op, TensorType, UpTo, converter, hookimpl
-from trtx.ext import EngineStep, HostStep, Kernel, KernelStep, Launch, Program, Range, Registry, Status, installed
+from trtx import Op, TensorType, TrtxError, Unsupported, UpTo, converter, hookimpl
+from trtx.ext import (
+    Address,
+    BoundFusion,
+    EngineStep,
+    FusedLaunch,
+    FusedStep,
+    Fuser,
+    HostStep,
+    Kernel,
+    KernelStep,
+    Launch,
+    Program,
+    Range,
+    Registry,
+    Status,
+    installed,
+)
 
 SHAPE_BYTES = 50 << 20
+MOST_SHARED = 100_000
 LIMIT = 1000
 """A step with checks reports a fault for a value from here on, and an overflow for infinity."""
 CHECKS = (SimpleNamespace(message="too large", overflow=False), SimpleNamespace(message="left fp16", overflow=True))
@@ -66,6 +83,20 @@ class Driver:
         self.streams[1] = Stream(self)
         self.green_is_current = False
         self.calls = Counter()
+        self.clock = 0.0
+        """In seconds. Only fused kernels take time."""
+        self.modules, self.compiled, self.overlaps = [], [], []
+
+    def Event(self):
+        event = SimpleNamespace(time_since=lambda start: (event.clock - start.clock) * 1e3)
+        event.record = lambda stream: stream.queue(lambda: setattr(event, "clock", self.clock))
+        return event
+
+    def compile_generated(self, source, capability):
+        if source not in GENERATED:
+            raise TrtxError("A generated kernel does not compile")
+        self.compiled.append(source)
+        return source.encode()
 
     def Stream(self, flags=0):
         return Stream(self, green=self.green_is_current)
@@ -109,13 +140,13 @@ class Driver:
         stream.queue(lambda: np.copyto(self.at(target, nbytes), self.at(source, nbytes)))
 
     def memset_d32_async(self, address, value, count, stream):
-        stream.queue(lambda: self.at(address, count, np.int32).fill(value))
+        stream.queue(lambda: self.at(address, count, np.uint32).fill(value))
 
     def module_from_buffer(self, cubin):
         def launch(function, *args, stream, **_):
             stream.queue(partial(function, self, *map(int, args)))
 
-        return SimpleNamespace(get_function=lambda name: partial(launch, KERNELS[name]))
+        return SimpleNamespace(get_function=lambda name: partial(launch, {**KERNELS, "spin": lambda *_: None}[name]))
 
 
 class Allocation:
@@ -152,7 +183,40 @@ def pretended_bindings(driver, results):
         for stream, until in marks:
             stream.run(until)
 
+    def load_module(cubin):
+        driver.modules.append(SimpleNamespace(source=cubin.decode(), shared=0))
+        return driver.modules[-1]
+
+    def launch_fused(config, function, arguments, extra):
+        """Its arguments are copied now, as the driver does."""
+        if config.blockDimX > 1024 or config.sharedMemBytes > function.shared:
+            return (results.CUDA_ERROR_INVALID_VALUE,)
+        kernel, types, seconds = GENERATED[function.source]
+        pointers = (ctypes.c_void_p * len(types)).from_address(arguments)
+        values = [type_.from_address(pointer).value for type_, pointer in zip(types, pointers, strict=True)]
+        attributes = config.attrs[: config.numAttrs]
+        driver.overlaps.append(any(one.value.programmaticStreamSerializationAllowed for one in attributes))
+        seconds *= config.gridDimX
+
+        def run():
+            assert any(function is one for one in driver.modules)
+            kernel(driver, *values)
+            driver.clock += seconds
+
+        driver.streams[int(config.hStream)].queue(run)
+        return (results.CUDA_SUCCESS,)
+
+    def allow(function, attribute, shared):
+        if shared > MOST_SHARED:
+            return (results.CUDA_ERROR_INVALID_VALUE,)
+        function.shared = shared
+        return (results.CUDA_SUCCESS,)
+
     functions = {
+        "cuModuleLoadData": load_module,
+        "cuModuleGetFunction": lambda module, name: module,
+        "cuModuleUnload": driver.modules.remove,
+        "cuDeviceGetAttribute": lambda attribute, device: MOST_SHARED,
         "cuEventCreate": lambda flags: SimpleNamespace(marks=[]),
         "cuEventRecord": record,
         "cuEventSynchronize": lambda event: reach(event.marks),
@@ -182,7 +246,8 @@ def pretended_bindings(driver, results):
         return (results.CUDA_SUCCESS if passed else results.CUDA_ERROR_NOT_READY,)
 
     nodes = {"cuGraphGetNodes": lambda graph, count=0: (results.CUDA_SUCCESS, graph[:count], len(graph))}
-    return {name: partial(call, name) for name in functions} | nodes | {"cuEventQuery": query}
+    own = {"cuEventQuery": query, "cuLaunchKernelEx": launch_fused, "cuFuncSetAttribute": allow}
+    return {name: partial(call, name) for name in functions} | nodes | own
 
 
 def word_for(x):
@@ -252,7 +317,50 @@ def positives(driver, x, y, size, status, count):
 KERNELS = {"doubled": doubled, "positives": positives}
 
 
+def clear(driver, status, total):
+    driver.at(status, 1, np.int32)[0] = driver.at(total, 1, np.float32)[0] = 0
+
+
+def add_up(driver, x, size, total):
+    driver.at(total, 1, np.float32)[0] += driver.at(x, size, np.float32).sum()
+
+
+def spread(driver, x, size, factor, total, weight, y, status):
+    x, total, weight = (driver.at(*one, np.float32) for one in ((x, size), (total, 1), (weight, 1)))
+    driver.at(y, size, np.float32)[:] = result = x * factor + total * weight
+    if not np.isfinite(result).all():
+        driver.at(status, 1, np.int32)[0] = 2
+
+
+POINTER, INT = ctypes.c_uint64, ctypes.c_int32
+GENERATED = {
+    "clear": (clear, [POINTER, POINTER], 1e-6),
+    "add up": (add_up, [POINTER, INT, POINTER], 50e-6),
+    "spread": (spread, [POINTER, INT, ctypes.c_float, POINTER, POINTER, POINTER, POINTER], 3e-6),
+}
+"""By their source: what they do, their parameters, and the seconds that each block takes."""
+
+
+def bind_toy(plan, shapes):
+    """y = 3 * x + the sum of x times the second weight."""
+    (x, y), (size,) = plan, shapes[plan[0]]
+    if size in (13, 17):
+        raise ValueError("it is unlucky") if size == 13 else Unsupported("it is prime")
+    status, total, weight = Address("status", 0, True), Address("scratch", 256, True), Address("weights", 4, True)
+    read = [Address(x), np.int32(size)]
+    arguments = [[status, total], [*read, total], [*read, np.float32(3), total, weight, Address(y), status]]
+    launches = [
+        FusedLaunch(source, (min(size, 1), 1, 1), 32, 20 * size, args, source, (f"op of {source}",))
+        for source, args in zip(GENERATED, arguments, strict=True)
+    ]
+    return BoundFusion({y: (size,)}, 260, launches)
+
+
 class Plugin:
+    @hookimpl
+    def trtx_fusers(self):
+        return [Fuser("toy", lambda *_: [], bind_toy, lambda plan: list(GENERATED))]
+
     @hookimpl
     def trtx_converters(self):
         return [converter(op, reference=lambda x: -x)(lambda net, x: x) for op in ("negated", *KERNELS)]
@@ -282,6 +390,9 @@ def program_of(lines, outputs):
         if kind == "engine":
             profiles = ({name: Range((0,), (4,), (4096,)) for name in reads},) * 2
             steps.append(EngineStep(tuple(reads), writes, profiles, (line,), {}, (), line.encode(), status=status))
+        elif kind == "fused":
+            weights, status = np.float32([5, 10]).view(np.uint8), Status(f"{writes[0]}~status", CHECKS)
+            steps.append(FusedStep("toy", tuple(reads), writes, (line,), [*reads, *writes], weights, status))
         else:
             steps.append(KernelStep(op, writes, (), status) if kind in KERNELS else HostStep(op, writes, (), ""))
         inputs.update((name, 0) for name in reads if name not in written)
@@ -316,6 +427,7 @@ class Machine:
         self.contexts = self.rss = self.aux_streams = 0
         self.on_enqueue = lambda stream, helpers: None
         self.stream, self.array = partial(Stream, self.driver), partial(Foreign, self.driver)
+        self.store = Store()
         self.steps, self.executables = {}, []
 
     def engine(self, plan):
@@ -326,11 +438,11 @@ class Machine:
             num_aux_streams=self.aux_streams,
         )
 
-    def load(self, *lines, outputs="y"):
+    def load(self, *lines, outputs="y", store=None):
         """A function that calls this program as a model does, with the inputs as keywords."""
         program = program_of(lines or ["y = engine x"], outputs)
         self.steps.update({step.plan: step for step in program.engines})
-        executable = self.device.load(program, self.registry, Store())
+        executable = self.device.load(program, self.registry, Store() if store is None else store)
         self.executables.append(executable)
 
         def run(stream=None, out=None, profile=0, **inputs):
@@ -384,7 +496,10 @@ def machine(monkeypatch, pretended_registry):
         engine.trt, engine.is_rtx = MagicMock(), lambda: True
         engine.trt.Runtime().deserialize_cuda_engine = machine.engine
         kernel.compile_source = lambda source, functions, capability: (b"cubin", functions)
+        sys.modules["trtx_cuda.modules"].compile_generated = driver.compile_generated
+        sys.modules["trtx_cuda.timing"].compile_source = kernel.compile_source
         machine.device = device.CudaDevice(0)
+        machine.device.activate().capability = (9, 0)
         yield machine
         for executable in machine.executables:
             executable.close()

@@ -206,7 +206,8 @@ class _Attempt:
 
     def _count(self, program: Program) -> None:
         fallback_ops = sum(len(step.ops) for step in program.fallbacks)
-        counts = {"engines": len(program.engines), "kernels": len(program.kernels), "fallback_ops": fallback_ops}
+        engines, kernels = program.unfused or (len(program.engines), len(program.kernels))
+        counts = {"engines": engines, "kernels": kernels, "fallback_ops": fallback_ops}
         if not self._miscounts:  # keep the counts of the build that was wrong
             self.record(**counts)
         for key, count in counts.items():

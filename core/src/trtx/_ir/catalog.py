@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from trtx._errors import TrtxError, did_you_mean
 from trtx._ir.converter import Converter, accepted
+from trtx._ir.fusion import Fuser
 from trtx._ir.graph import OWN_OPS, Op
 from trtx._ir.kernel import Kernel
 from trtx._ir.reference import blaming
@@ -15,10 +16,11 @@ T = TypeVar("T", bound=Trait)
 
 
 class Catalog:
-    """Converters and kernels by op type. `overridden` are the types whose converter replaces another package's."""
+    """Converters and kernels by op type, and fusers by name. An `overridden` type has two packages' converters."""
 
     converters: Mapping[str, Converter]
     kernels: Mapping[str, Kernel]
+    fusers: Mapping[str, Fuser]
     overridden: frozenset[str]
 
     @property

@@ -12,6 +12,8 @@ from trtx._ir.types import Array, Shape
 if TYPE_CHECKING:
     from trtx._ir.catalog import Catalog
 
+LayerSeconds = Sequence[tuple[Sequence[str], float]]
+
 
 class Address(NamedTuple):
     """So many bytes into a tensor, or into the region's own "weights", "scratch" or "status", if `own`."""
@@ -112,6 +114,6 @@ class Fuser:
     """
 
     name: str
-    fuse: Callable[[Graph, "Catalog", Stopwatch | None, Sequence[tuple[Sequence[str], float]] | None], Sequence[Fusion]]
+    fuse: Callable[[Graph, "Catalog", Stopwatch | None, LayerSeconds | None], Sequence[Fusion]]
     bind: Callable[[Any, Mapping[str, Shape]], BoundFusion]
     sources: Callable[[Any], Sequence[str]]

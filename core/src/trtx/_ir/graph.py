@@ -5,16 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from trtx._errors import TrtxError, did_you_mean
 from trtx._ir.types import Array, DType, TensorType
 from trtx._ir.value import Value
 from trtx._limits import check_limit
 
+if TYPE_CHECKING:
+    from trtx._ir.fusion import Fusion
+
 Slots = Mapping[str, str | Sequence[str]]
-CAST, ENGINE, KERNEL, HOST = OWN_OPS = "trtx.cast", "trtx.engine", "trtx.kernel", "trtx.host"
-"""The only op types that the core knows. Passes add them: a change of float type, and three that run their region."""
+CAST, ENGINE, KERNEL, FUSED, HOST = OWN_OPS = "trtx.cast", "trtx.engine", "trtx.kernel", "trtx.fused", "trtx.host"
+"""The only op types that the core knows. Passes add them: a change of float type, and four that run their region."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,18 @@ class Notes:
         dtype: The float type that its layers compute in, where that is narrower than float32.
         passes_on: Inputs in which an element that is not finite must make the result NaN, so that it is noticed.
         watches: Results that the device checks at each call for elements that are not finite.
+        fusion: The generated kernels that compute its region.
     """
 
     origins: tuple["Op", ...] = ()
     no_layers: str = ""
     no_kernel: str = ""
-    site: Literal["layers", "kernel", "host"] = "layers"
+    site: Literal["layers", "kernel", "fused", "host"] = "layers"
     reason: str = ""
     dtype: DType | None = None
     passes_on: tuple[str, ...] = ()
     watches: tuple[str, ...] = ()
+    fusion: "Fusion | None" = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

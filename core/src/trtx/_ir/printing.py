@@ -147,12 +147,12 @@ def _operand(graph: Graph, name: str) -> str:
 def _remarks(op: Op, graph: Graph) -> str:
     notes = op.notes
     stored = {graph.values[name].dtype for name in op.writes if name in graph.values}
-    merged = op.type != CAST and notes.origins and list(map(str, notes.origins)) != [str(op)]
+    merged = op.type != CAST and not op.regions and notes.origins and list(map(str, notes.origins)) != [str(op)]
     remarks = [
         f"from {' + '.join(origin.type for origin in notes.origins)}" if merged else "",
         f"computed in {notes.dtype.name}" if notes.dtype and stored != {notes.dtype} else "",
         f"passes on an overflow in {', '.join(notes.passes_on)}" if notes.passes_on else "",
         f"checks {', '.join(notes.watches)} for overflow" if notes.watches else "",
-        {"layers": "", "kernel": "as a kernel", "host": f"on the host, because {notes.reason}"}[notes.site],
+        {"kernel": "as a kernel", "host": f"on the host, because {notes.reason}"}.get(notes.site, ""),
     ]
     return f"  # {'; '.join(filter(None, remarks))}" if any(remarks) else ""

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from trtx._errors import TrtxError
+from trtx._ir.fusion import LayerSeconds
 from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
+from trtx._model.planning import Planner
 from trtx._model.recipe import Recipe
 from trtx._model.true_fp32 import require_true_fp32
 from trtx._net import tf32
 from trtx._plugins.devices import open_device
 from trtx._plugins.registry import Registry, installed
-from trtx._program.builder import Progress
-from trtx._program.device import Device
+from trtx._program.builder import Progress, build
+from trtx._program.device import Device, RunsFused
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled, one_of
 from trtx._store.built import BuiltFile, is_built_file, read_built
@@ -100,6 +102,33 @@ def compile(
         return _model(recipe, program, progress)
 
 
+def compile_fused(
+    graph: Graph | PathLike,
+    *,
+    tuned: bool = True,
+    layer_seconds: LayerSeconds | None = None,
+    device: str | None = None,
+    registry: Registry | None = None,
+    **options: Any,
+) -> Model:
+    """For work on a fuser: a model in fp16 with all its regions fused, neither raced, checked nor cached.
+
+    Unless `tuned`, fusers get no stopwatch. `options` are the settings that `compile` takes, such as `shapes`.
+    """
+    registry = registry or installed()
+    graph = graph if isinstance(graph, Graph) else load(graph, registry=registry)
+    settings, opened = Settings.of(graph, **{"precision": "fp16", **options}), open_device(device, registry)
+    if not isinstance(opened, RunsFused):
+        raise TrtxError(f"The device {opened.name!r} runs no fused kernels.")
+    recipe = _recipe(graph, settings, opened, False, registry)
+    with opened.stopwatch() as stopwatch:
+        with opened.activate():
+            planner = Planner(graph, settings, registry)
+            planned = planner.program(planner.fuse(stopwatch if tuned else None, layer_seconds))
+            program = build(planned, settings, portable=False)
+        return Model(recipe, program)
+
+
 def open(
     path: PathLike,
     *,
@@ -132,6 +161,8 @@ def open_built(
         for what, now in recipe.environment.items()
         if built.environment.get(what) != now
     ]
+    fusers = {step.fuser for step in built.program.fused} if built.program else set()
+    changes += [f"its fuser {name!r} is not installed" for name in sorted(fusers - registry.fusers.keys())]
     with needing_memory(f"opening {path}", built.graph.weights.values()):
         if changes or built.program is None:
             del built  # its plans need not stay for the build

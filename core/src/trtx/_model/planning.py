@@ -1,14 +1,19 @@
 """What can be done with a graph and no device: its reference, its passes and its program."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 
 from trtx._errors import TrtxError
-from trtx._ir.graph import Graph, needed_ops
+from trtx._ir.fusion import LayerSeconds, Stopwatch
+from trtx._ir.graph import ENGINE, FUSED, KERNEL, Graph, needed_ops
 from trtx._ir.reference import evaluate_graph
 from trtx._ir.types import Array
 from trtx._passes.context import Context
+from trtx._passes.fuse import fuse
 from trtx._passes.lower import lower
 from trtx._passes.pipeline import run_passes
+from trtx._passes.place import place
 from trtx._plugins.registry import Registry, installed
 from trtx._program.program import Program
 from trtx._program.settings import Settings
@@ -30,15 +35,49 @@ def graph_after(
     registry: Registry | None = None,
     *,
     declined: dict[tuple[str, str], str] | None = None,
+    fused: bool = False,
 ) -> Graph:
-    """The graph after a pass. `declined` is filled with why rewrites did not apply, by their name and the op."""
+    """The graph after a pass. `declined` is filled with why rewrites did not apply, by their name and the op.
+
+    Regions are fused only if `fused`, and then with the fusers' guesses.
+    """
     registry = registry or installed()
     context = Context(settings, registry, declined={} if declined is None else declined)
+    context.fusers = list(registry.fusers.values()) if fused else []
     return run_passes(graph, context, registry.rewrites, last)
 
 
 def plan(graph: Graph, settings: Settings, registry: Registry | None = None, *, checked: bool = True) -> Program:
-    """The program that `compile` would build, without its plans. Unless `checked`, its engines have no status word."""
-    registry = registry or installed()
-    context = Context(settings, registry, checked)
-    return lower(run_passes(graph, context, registry.rewrites), context)
+    """The program before fusing, without its plans. Unless `checked`, its engines have no status word."""
+    planner = Planner(graph, settings, registry, checked=checked)
+    return planner.program(planner.graph)
+
+
+class Planner:
+    """Plans one graph in several ways, with and without fused regions. The passes before `fuse` run once.
+
+    Attributes:
+        graph: The graph after `precision`.
+    """
+
+    def __init__(
+        self, graph: Graph, settings: Settings, registry: Registry | None = None, *, checked: bool = True
+    ) -> None:
+        self._registry = registry or installed()
+        self._context = Context(settings, self._registry, checked)
+        self.graph = run_passes(graph, self._context, self._registry.rewrites, "precision")
+
+    def fuse(self, stopwatch: Stopwatch | None = None, layer_seconds: LayerSeconds | None = None) -> Graph:
+        """The graph after `fuse`, which is `graph` itself if there is no region. See `Fuser` for the arguments."""
+        context = copy(self._context)
+        context.fusers = list(self._registry.fusers.values())
+        context.stopwatch, context.layer_seconds = stopwatch, layer_seconds
+        return fuse(self.graph, context)
+
+    def program(self, graph: Graph) -> Program:
+        """The program of `graph`, or of what `fuse` gave, without its plans."""
+        program = lower(run_passes(graph, self._context, (), first="overflow"), self._context)
+        if all(op.type != FUSED for op in graph.ops):
+            return program
+        kinds = [block.type for block in place(self.graph, self._context).ops]
+        return replace(program, unfused=(kinds.count(ENGINE), kinds.count(KERNEL)))

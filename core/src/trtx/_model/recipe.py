@@ -69,7 +69,7 @@ class Recipe:
             self.registry.require(step.op for step in (*stored.kernels, *stored.fallbacks))
             return stored
         fresh = self.plan()
-        plans = iter(step.plan for step in stored.engines)
+        plans = iter(() if stored.fused else [step.plan for step in stored.engines])
         steps = [replace(s, plan=next(plans, b"")) if isinstance(s, EngineStep) else s for s in fresh.steps]
         return replace(fresh, steps=tuple(steps), tf32_override=stored.tf32_override)
 

@@ -1,8 +1,10 @@
 """What every pass is given beside the graph."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trtx._ir.catalog import Catalog
+from trtx._ir.fusion import Fuser, LayerSeconds, Stopwatch
 from trtx._ir.sizes import Symbols
 from trtx._ir.value import Value
 from trtx._program.settings import Settings
@@ -16,6 +18,7 @@ class Context:
         checked: Whether engines may have a status word, which a bare plan has no binding for.
         declined: Why rewrites did not apply, by the rewrite's name and the op.
         proven: The results of ops' layers, by all that decides them, since a model repeats its ops many times.
+        fusers: Those that the `fuse` pass asks, with the `stopwatch` and the `layer_seconds`. By default none.
     """
 
     settings: Settings
@@ -23,6 +26,9 @@ class Context:
     checked: bool = True
     declined: dict[tuple[str, str], str] = field(default_factory=dict)
     proven: dict[object, list[Value | None]] = field(default_factory=dict)
+    fusers: Sequence[Fuser] = ()
+    stopwatch: Stopwatch | None = None
+    layer_seconds: LayerSeconds | None = None
     symbols: Symbols = field(init=False)
 
     def __post_init__(self) -> None:

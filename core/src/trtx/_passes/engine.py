@@ -121,8 +121,7 @@ class EngineConversion:
         if name in self._outputs and x.ndim > 1:  # only an output is sure to have its last axis innermost
             total = net.reduce(total, trt.ReduceOperation.SUM, [-1])
         total = net.reduce(total, trt.ReduceOperation.SUM, range(total.ndim))
-        message = f"A value left the range of fp16, or was not finite, in or before {op.notes.origins[-1]}."
-        self._overflows.append((message, ~(abs(total) < np.inf)))
+        self._overflows.append((overflow_message(op), ~(abs(total) < np.inf)))
 
     def _status(self) -> Status | None:
         """The largest number wins. So it must be that of an overflow, which can cause other faults, or of the first."""
@@ -153,6 +152,10 @@ class EngineConversion:
             layer = self._net.raw.get_layer(index)
             layer.name = layer.metadata = f"{op.type}#{index}#"  # a fused kernel keeps its layers' metadata
             self._layers[layer.name] = labels
+
+
+def overflow_message(op: Op) -> str:
+    return f"A value left the range of fp16, or was not finite, in or before {op.notes.origins[-1]}."
 
 
 def _check_binding(name: str) -> None:

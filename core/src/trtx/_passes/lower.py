@@ -1,10 +1,15 @@
 """Turns a placed graph into the steps of a program, with networks but no plans yet."""
 
+import json
+
+import numpy as np
+
+from trtx._ir.fusion import Fusion
 from trtx._ir.graph import ENGINE, HOST, Graph, Op
 from trtx._ir.types import FLOAT32, FLOAT64
 from trtx._passes.context import Context
-from trtx._passes.engine import EngineConversion
-from trtx._program.program import Check, HostStep, KernelStep, Program, Status, Step
+from trtx._passes.engine import EngineConversion, overflow_message
+from trtx._program.program import Check, FusedStep, HostStep, KernelStep, Program, Status, Step
 from trtx._program.settings import Range
 
 
@@ -32,7 +37,22 @@ def on_host(graph: Graph, reason: str) -> Program:
     return Program(tuple(graph.inputs), tuple(graph.outputs), steps, graph.weights, dtypes)
 
 
+def _fused_step(block: Op, fusion: Fusion) -> FusedStep:
+    checks = tuple(Check(overflow_message(op), overflow=True) for op in fusion.watched)
+    return FusedStep(
+        str(block.attrs["fuser"]),
+        block.reads,
+        block.writes,
+        tuple(dict.fromkeys(map(str, block.notes.origins))),
+        json.loads(json.dumps(fusion.plan)),  # so that a fuser gets the same from a new program as from a stored one
+        np.ascontiguousarray(fusion.weights).reshape(-1).view(np.uint8),
+        Status(f"{block.writes[0]}~status", checks),
+    )
+
+
 def _step(block: Op, read: set[str], context: Context) -> Step:
+    if block.notes.fusion:
+        return _fused_step(block, block.notes.fusion)
     body = block.regions["body"].graph
     if block.type == ENGINE:
         return EngineConversion(body, context).step()

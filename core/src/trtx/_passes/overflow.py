@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from trtx._ir.graph import CAST, Graph, Op, noted, only_measures
+from trtx._ir.graph import CAST, FUSED, Graph, Op, noted, only_measures
 from trtx._ir.sizes import OPT
 from trtx._ir.traits import Rectifies
 from trtx._ir.types import FLOAT16, FLOAT32
@@ -46,6 +46,12 @@ def _may_overflow(graph: Graph, context: Context) -> set[str]:
     magnitudes, peaks, risky = Magnitudes(graph, context.catalog), dict[str, float](), set[str]()
     peaks.update({name: HALF_MAX for name, type_ in graph.inputs.items() if type_.dtype == FLOAT16})
     for op in graph.ops:
+        if op.type == FUSED:  # it checks what it stores, but may hold the tensors inside it in a wider type
+            for inner in op.regions["body"].graph.ops:
+                peaks.update(magnitudes.after(inner, lambda name: peaks.get(name, math.inf)))
+            halves = (name for name in op.writes if graph.values[name].dtype == FLOAT16)
+            peaks.update({name: min(peaks.get(name, math.inf), HALF_MAX) for name in halves})
+            continue
         found = magnitudes.after(op, lambda name: peaks.get(name, math.inf))
         is_bounded = op.type != CAST and context.catalog.converters[op.type].numerics == "bounded"
         fitting = max((peaks[name] for name in op.reads if peaks.get(name, math.inf) <= HALF_MAX), default=0)
@@ -79,7 +85,7 @@ class _Goal(NamedTuple):
 
 @dataclass(frozen=True)
 class _Route:
-    """How a goal is reached. With no `onward` goals, by a check of the tensor itself.
+    """How a goal is reached. If it `checks`, by a check of the tensor itself.
 
     Attributes:
         cost: The elements that new checks would read.
@@ -91,6 +97,7 @@ class _Route:
     onward: tuple[_Goal, ...] = ()
     passing: tuple[Op, ...] = ()
     passes: int = 0
+    checks: bool = False
 
 
 class _Watch:
@@ -122,7 +129,9 @@ class _Watch:
     def _find_routes(self, name: str, writer: Op) -> None:
         shape, axis = self._values[name].at(OPT).shape, self._carriers.row_axis(writer)
         carriers = {op: found for op in self._readers[name] if (found := self._carriers.carrying(op, name))}
-        every = [_Route(max(math.prod(shape) // (1 if axis is None else max(shape[axis], 1)), _CHEAP_ELEMENTS))]
+        every = [
+            _Route(max(math.prod(shape) // (1 if axis is None else max(shape[axis], 1)), _CHEAP_ELEMENTS), checks=True)
+        ]
         positive = []
         for op in self._readers[name]:  # if one reader shows every element, the others may hide what they like
             if not all(self._is_needed(one) for one in op.writes if self._is_float(one)):
@@ -134,12 +143,13 @@ class _Watch:
             if self._carriers.keeps_positives(op):
                 positive += self._through({op: False}, _Shown.POSITIVE)
         needed = []
-        if len(carriers) == len(self._readers[name]) and name not in self._outputs:
+        # A fused region checks each element that it needs.
+        if all(op in carriers or op.type == FUSED for op in self._readers[name]) and name not in self._outputs:
             needed = self._through({op: found.if_made_to for op, found in carriers.items()}, _Shown.NEEDED)
         if self._catalog.trait(writer, Rectifies):  # it has no negative infinity
             every += positive
         for shown, routes in ((_Shown.ALL, []), (_Shown.POSITIVE, positive), (_Shown.NEEDED, needed)):
-            best = min([*every, *routes], key=lambda route: (route.cost, not route.onward, route.passes))
+            best = min([*every, *routes], key=lambda route: (route.cost, route.checks, route.passes))
             self._routes[_Goal(name, shown)] = best
 
     def _through(self, readers: Mapping[Op, bool], shown: _Shown) -> list[_Route]:
@@ -161,7 +171,7 @@ class _Watch:
                 goals += route.onward
                 for op in route.passing:
                     self.passes_on[op][goal.name] = None
-                if not route.onward:
+                if route.checks:
                     self.watched.add(goal.name)
 
     def _is_needed(self, name: str) -> bool:

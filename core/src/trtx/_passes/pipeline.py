@@ -7,6 +7,7 @@ from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
 from trtx._passes.context import Context
 from trtx._passes.fold import fold
+from trtx._passes.fuse import fuse
 from trtx._passes.infer import infer
 from trtx._passes.overflow import watch_overflow
 from trtx._passes.place import place
@@ -26,17 +27,20 @@ def passes(rewrites: Sequence[Rewrite]) -> dict[str, Pass]:
         "rewrite": partial(apply_rewrites, rewrites),
         "kernels": choose_kernels,
         "precision": choose_precision,
+        "fuse": fuse,
         "overflow": watch_overflow,
         "place": place,
     }
 
 
-def run_passes(graph: Graph, context: Context, rewrites: Sequence[Rewrite], last: str = "place") -> Graph:
-    """The graph after the pass called `last`."""
+def run_passes(
+    graph: Graph, context: Context, rewrites: Sequence[Rewrite], last: str = "place", *, first: str = "load"
+) -> Graph:
+    """The graph after the passes from `first` to `last`."""
     listed = passes(rewrites)
     if last not in listed:
         raise TrtxError(f"There is no pass {last!r}. Choose from: {', '.join(listed)}.")
-    for name, one in listed.items():
+    for name, one in list(listed.items())[list(listed).index(first) :]:
         graph = one(graph, context)
         if name == last:
             break

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trtx._ir.graph import CAST, ENGINE, HOST, KERNEL, Graph, Op, Region, needed_ops
+from trtx._ir.graph import CAST, ENGINE, FUSED, HOST, KERNEL, Graph, Op, Region, needed_ops
 from trtx._ir.types import TensorType
 from trtx._passes.context import Context
 from trtx._passes.partition import partition
 
 
 def place(graph: Graph, context: Context) -> Graph:
-    """Put the layers into as few engines as leave no cycle, with kernels and host ops between them."""
+    """Put the layers into as few engines as leave no cycle, with kernels, fused regions and host ops between them."""
     position = {op: index for index, op in enumerate(graph.ops)}
     repeated = {name: op for op in graph.ops for name in op.writes if _is_repeated(name, op, graph)}
     needed, blocks = set(graph.outputs), []
@@ -23,7 +23,7 @@ def place(graph: Graph, context: Context) -> Graph:
             if isinstance(item, list):
                 ops = sorted(_with_repeated(needed_ops(ops, outputs), repeated), key=position.__getitem__)
             kind = ENGINE if isinstance(item, list) else KERNEL if item.notes.site == "kernel" else HOST
-            blocks.append(_block(kind, ops, outputs, graph))
+            blocks.append(ops[0] if ops[0].type == FUSED else _block(kind, ops, outputs, graph))
             needed.update(blocks[-1].reads)
     return replace(graph, ops=blocks[::-1])
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from trtx._ir.converter import Converter
+    from trtx._ir.fusion import Fuser
     from trtx._ir.graph import Graph
     from trtx._ir.kernel import Kernel
     from trtx._passes.rewrites import Rewrite
@@ -52,6 +53,11 @@ def trtx_kernels() -> Iterable[Kernel]:
 @hookspec
 def trtx_passes() -> Iterable[Rewrite]:
     """Return the package's rewrites."""
+
+
+@hookspec
+def trtx_fusers() -> Iterable[Fuser]:
+    """Return what writes kernels for whole regions of a graph."""
 
 
 @hookspec(firstresult=True)

@@ -11,6 +11,7 @@ from typing import Any
 from trtx._errors import TrtxError
 from trtx._ir.catalog import Catalog
 from trtx._ir.converter import Converter
+from trtx._ir.fusion import Fuser
 from trtx._ir.kernel import Kernel
 from trtx._passes.rewrites import Rewrite
 from trtx._plugins.discovery import Package, Plugins
@@ -18,7 +19,7 @@ from trtx._program.device import DeviceKind
 
 
 class Registry(Catalog):
-    """The converters, kernels, rewrites and devices of the installed plugins and of `extra`, by package name."""
+    """All that the installed plugins offer, and those in `extra`, which holds them by package name."""
 
     def __init__(self, extra: Mapping[str, object] | None = None) -> None:
         self.manager = Plugins(extra)
@@ -40,6 +41,12 @@ class Registry(Catalog):
                 raise TrtxError(f"Both {rival} and {package} offer a kernel for {kernel.op!r}. Uninstall one.")
             self.kernels[kernel.op], self.kernel_package_of[kernel.op] = kernel, package
         self.rewrites: list[Rewrite] = [rewrite for _, rewrite in self.offers("trtx_passes", Rewrite)]
+        self.fusers: dict[str, Fuser] = {}
+        self.fuser_package_of: dict[str, str] = {}
+        for package, fuser in self.offers("trtx_fusers", Fuser):
+            if rival := self.fuser_package_of.get(fuser.name):
+                raise TrtxError(f"Both {rival} and {package} offer the fuser {fuser.name!r}. Uninstall one.")
+            self.fusers[fuser.name], self.fuser_package_of[fuser.name] = fuser, package
         self.devices: dict[str, DeviceKind] = {kind.name: kind for _, kind in self.offers("trtx_devices", DeviceKind)}
 
     @property

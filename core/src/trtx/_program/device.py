@@ -1,10 +1,12 @@
 """What a device plugin implements."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from trtx._ir.catalog import Catalog
+from trtx._ir.fusion import Stopwatch
 from trtx._program.program import Program
 
 
@@ -80,6 +82,17 @@ class HasTensorCores(Protocol):
     """A device on which TensorRT could run fp32 in TF32. trtx tries a product on it before the first model in fp32."""
 
     has_tensor_cores: bool
+
+
+@runtime_checkable
+class RunsFused(Protocol):
+    """A device that runs fused steps. Its executables are `Measurable`."""
+
+    def stopwatch(self, before_timing: Callable[[], object] = ...) -> AbstractContextManager[Stopwatch]:
+        """It calls `before_timing` whenever it has compiled and is about to time, for other work to be waited for.
+
+        A program that is loaded before it ends need not compile the same sources again.
+        """
 
 
 @dataclass(frozen=True)

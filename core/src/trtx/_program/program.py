@@ -115,7 +115,25 @@ class HostStep(OpStep):
     reason: str
 
 
-Step = EngineStep | KernelStep | HostStep
+@dataclass(frozen=True, eq=False)
+class FusedStep:
+    """A region that runs as the kernels of the fuser with this name. `plan` and `weights` are those of its `Fusion`."""
+
+    fuser: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    ops: tuple[str, ...]
+    """The loaded ops that it computes, as `str(op)`."""
+    plan: Any = field(repr=False)
+    weights: Array = field(repr=False)
+    status: Status
+
+    def __str__(self) -> str:
+        more = f" to {self.ops[-1]}" if len(self.ops) > 1 else ""
+        return f"The fused region of {self.ops[0]}{more}"
+
+
+Step = EngineStep | KernelStep | FusedStep | HostStep
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +148,8 @@ class Program:
     """The type in which each tensor is stored between steps. It is missing where only a host op's run can tell."""
     tf32_override: str | None = None
     """NVIDIA_TF32_OVERRIDE when the plans were built. They load only under the same value."""
+    unfused: tuple[int, int] | None = None
+    """If it has fused regions, how many engines and kernels it would have without them."""
 
     @property
     def engines(self) -> list[EngineStep]:
@@ -138,6 +158,10 @@ class Program:
     @property
     def kernels(self) -> list[KernelStep]:
         return self._of(KernelStep)
+
+    @property
+    def fused(self) -> list[FusedStep]:
+        return self._of(FusedStep)
 
     @property
     def fallbacks(self) -> list[HostStep]:

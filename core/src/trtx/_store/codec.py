@@ -9,7 +9,7 @@ from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, Op
 from trtx._ir.reference import blaming
 from trtx._ir.types import Array, DType, Shape, TensorType, is_float
-from trtx._program.program import Check, EngineStep, HostStep, KernelStep, Program, Status, Step
+from trtx._program.program import Check, EngineStep, FusedStep, HostStep, KernelStep, Program, Status, Step
 from trtx._program.settings import Range, Settings
 from trtx._store.container import BlobReader, Blobs
 
@@ -113,6 +113,9 @@ def decode_settings(data: Any, graph: Graph) -> Settings:
 def _encode_step(step: Step, blobs: Blobs) -> dict[str, Any]:
     status = None if isinstance(step, HostStep) else step.status
     common = {"outputs": step.outputs, "ops": step.ops, "status": status and asdict(status)}
+    if isinstance(step, FusedStep):
+        fused = {"fuser": step.fuser, "inputs": step.inputs, "fusion": step.plan}
+        return {**common, **fused, "weights": _encode_array(step.weights, blobs)}
     if isinstance(step, EngineStep):
         engine = {"inputs": step.inputs, "profiles": step.profiles, "layers": step.layers}
         return {**common, **engine, "requirements": step.requirements, "plan": blobs.add(step.plan)}
@@ -136,6 +139,11 @@ def _decode_status(data: Any) -> Status:
 def _decode_step(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
     outputs, ops = _names(data["outputs"]), _names(data["ops"])
     status = _decode_status(data["status"]) if data["status"] else None
+    if "fuser" in data:
+        if not ops or not status:
+            raise ValueError("a fused region has no ops or no status")
+        fuser, weights = _typed(data["fuser"], str), _decode_array(data["weights"], blobs)
+        return FusedStep(fuser, _names(data["inputs"]), outputs, ops, data["fusion"], weights, status)
     if "plan" in data:
         profiles = _decode_ranges(data["profiles"])
         layers = {name: _names(labels) for name, labels in data["layers"].items()}
@@ -156,6 +164,7 @@ def encode_program(program: Program, blobs: Blobs) -> dict[str, Any]:
         "constants": {name: _encode_array(value, blobs) for name, value in program.constants.items()},
         "dtypes": {name: dtype.name for name, dtype in program.dtypes.items()},
         "tf32_override": program.tf32_override,
+        "unfused": program.unfused,
     }
 
 
@@ -167,6 +176,7 @@ def decode_program(data: Any, blobs: BlobReader, *, plans: bool = True) -> Progr
         {name: _decode_array(value, blobs) for name, value in data["constants"].items()},
         {name: _dtype(dtype) for name, dtype in data["dtypes"].items()},
         data["tf32_override"],
+        data["unfused"] and (_typed(data["unfused"][0], int), _typed(data["unfused"][1], int)),
     )
     _check_flow(program)
     return program
@@ -185,6 +195,8 @@ def _check_flow(program: Program) -> None:
                 raise ValueError("an engine's ranges are not those of its inputs")
             if any(len(set(map(len, range_))) > 1 for profile in step.profiles for range_ in profile.values()):
                 raise ValueError("a range has several ranks")
+        elif isinstance(step, FusedStep):
+            pass
         elif any(name not in step.outputs for guard in step.guards for name in guard):
             raise ValueError(f"{step.op} has a guard on a tensor that is not its own")
         elif not set(step.op.writes).issuperset(step.outputs):

@@ -39,13 +39,14 @@ def cache_key(graph: Graph, settings: Settings, built_with: dict[str, str]) -> s
 
 
 def _code_digest(graph: Graph, registry: Registry) -> str:
-    """Covers the core and each package of converters, kernels or rewrites, whole: a function may call any other."""
+    """Covers the core and each package of converters, kernels, rewrites or fusers, whole: any function may matter."""
     types = sorted({op.type for op in graph.ops} & registry.converters.keys())
     functions: list[Callable[..., Any]] = [environment, *(one.apply for one in registry.rewrites)]
     for type_ in types:
         functions += [registry.converters[type_].convert, registry.converters[type_].reference]
+    functions += [one for fuser in registry.fusers.values() for one in (fuser.fuse, fuser.bind, fuser.sources)]
     hooks = registry.manager.hook
-    offering = (hooks.trtx_converters, hooks.trtx_kernels, hooks.trtx_passes)
+    offering = (hooks.trtx_converters, hooks.trtx_kernels, hooks.trtx_passes, hooks.trtx_fusers)
     offered = [
         *(converter.convert for converter in registry.converters.values()),  # a rewrite can bring in any op
         *(kernel.launches for kernel in registry.kernels.values()),
@@ -53,7 +54,8 @@ def _code_digest(graph: Graph, registry: Registry) -> str:
     ]
     modules = {getattr(function, "__module__", None) or "" for function in (*functions, *offered)}
     sources = sorted({_package_digest(module.partition(".")[0]) for module in modules})
-    described = [sources, sorted(registry.overridden), sorted(registry.kernels), list(map(_function_text, functions))]
+    names = [sorted(offers) for offers in (registry.overridden, registry.kernels, registry.fusers)]
+    described = [sources, names, list(map(_function_text, functions))]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
 
 

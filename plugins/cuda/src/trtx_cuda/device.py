@@ -1,8 +1,8 @@
 """The device as the core sees it."""
 
 import threading
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import Any
 
 from trtx import Array, TrtxError
@@ -15,6 +15,7 @@ from trtx_cuda.foreign import adopt
 from trtx_cuda.lane import Lane
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.shape_memory import BUDGET, Account
+from trtx_cuda.stopwatch import CudaStopwatch
 
 
 class CudaDevice:
@@ -31,6 +32,9 @@ class CudaDevice:
 
     def adopt(self, array: Any, stream: Any) -> DeviceArray | None:
         return adopt(self._gpu, array, stream)
+
+    def stopwatch(self, before_timing: Callable[[], object] = lambda: None) -> AbstractContextManager[CudaStopwatch]:
+        return closing(CudaStopwatch(self._gpu, before_timing))
 
     def load(self, program: Program, registry: Catalog, store: KernelStore) -> "CudaExecutable":
         return CudaExecutable(self._gpu, program, registry, store)

@@ -34,6 +34,8 @@ class Gpu:
         """A green context may be current on only one thread at a time."""
         self.kept: dict[str, Any] = {}
         """What closed models have left for later ones, oldest first."""
+        self.tried: dict[str, bytes] = {}
+        """The machine code of the sources that a stopwatch has timed, until that is closed."""
         self.finalize(self, self.kept.clear)  # at exit, after the models, while CUDA is still there
 
     def finalize(self, holder: object, release: Callable[..., object], *arguments: object) -> Any:

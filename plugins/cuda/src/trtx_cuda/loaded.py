@@ -4,12 +4,14 @@ from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import NamedTuple
 
-from trtx.ext import Catalog, EngineStep, HostStep, KernelStep, KernelStore, Program
+from trtx.ext import Catalog, EngineStep, FusedStep, HostStep, KernelStep, KernelStore, Program
 from trtx_cuda.driver import Gpu
 from trtx_cuda.engine import Engine, Shapes
+from trtx_cuda.fused import FusedRunner
 from trtx_cuda.kernel import KernelRunner
 from trtx_cuda.liveness import assign_slots
 from trtx_cuda.memory import Block, upload_constant
+from trtx_cuda.modules import Modules, compile_all
 
 
 class Stretch(NamedTuple):
@@ -26,7 +28,8 @@ class Loaded:
     def __init__(self, gpu: Gpu, program: Program, registry: Catalog) -> None:
         self.gpu, self.program, self.registry = gpu, program, registry
         self.engines: dict[int, Engine] = {}
-        self.kernels: dict[int, KernelRunner] = {}
+        self.kernels: dict[int, KernelRunner | FusedRunner] = {}
+        self._modules = Modules(gpu)
         self._constants: dict[str, Block] = {}
         self.constant_addresses: dict[str, int] = {}
         self.constant_shapes = {name: value.shape for name, value in program.constants.items()}
@@ -40,12 +43,17 @@ class Loaded:
         self.read_on_host = {name for step in program.fallbacks for name in step.inputs}
 
     def load(self, store: KernelStore) -> None:
-        program = self.program
+        program, fusers = self.program, self.registry.fusers
+        sources = (source for step in program.fused for source in fusers[step.fuser].sources(step.plan))
+        self._modules.load(compile_all(self.gpu, sources, store))
         for index, step in enumerate(program.steps):
             if isinstance(step, EngineStep):
                 self.engines[index] = Engine(step, store, self.gpu)
             elif isinstance(step, KernelStep):
                 self.kernels[index] = KernelRunner(step, program, self.registry, store, self.gpu)
+            elif isinstance(step, FusedStep):
+                self.kernels[index] = FusedRunner(step, fusers[step.fuser], self._modules)
+            if index in self.kernels:
                 for name in (program.constants.keys() & step.inputs) - self._constants.keys():
                     value = program.constants[name].astype(program.dtypes[name], copy=False)
                     self._constants[name] = upload_constant(self.gpu, value)
@@ -54,7 +62,8 @@ class Loaded:
     @property
     def nbytes(self) -> int:
         plans = sum(len(step.plan) for step in self.program.engines)
-        return plans + sum(block.nbytes for block in self._constants.values())
+        weights = sum(step.weights.nbytes for step in self.program.fused)
+        return plans + weights + sum(block.nbytes for block in self._constants.values())
 
     def forget_shapes(self) -> None:
         """After every lane has."""
@@ -71,6 +80,7 @@ class Loaded:
             engine.close()
         for kernel in self.kernels.values():
             kernel.close()
+        self._modules.close()
         self.engines.clear()
         self.kernels.clear()
         self._constants.clear()

@@ -8,26 +8,39 @@ from cuda.bindings import nvrtc
 from trtx import TrtxError
 
 PRELUDE = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#line 1\n"
+_REMEDY = "Run `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime`."
 
 
 def compile_source(source: str, functions: Sequence[str], capability: tuple[int, int]) -> tuple[bytes, list[str]]:
     """The machine code, and the name in it of each function or template instance."""
-    remedy = "Run `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime`."
     try:
         headers = pathfinder.find_nvidia_header_directory("cudart")
-        _, program = nvrtc.nvrtcCreateProgram((PRELUDE + source).encode(), b"kernel.cu", 0, [], [])
     except RuntimeError as error:
-        raise TrtxError(f"Kernels need NVRTC, which cannot be loaded: {error}. {remedy}") from error
+        raise TrtxError(f"Kernels need CUDA's headers, which were not found: {error}. {_REMEDY}") from error
+    if headers is None:
+        raise TrtxError(f"Kernels need CUDA's headers, which were not found. {_REMEDY}")
+    return _compile(PRELUDE + source, functions, ["-arch=sm_{}{}".format(*capability), f"-I{headers}"], "its kernel")
+
+
+def compile_generated(source: str, capability: tuple[int, int]) -> bytes:
+    """The machine code of a source that needs no header. On Hopper it may use what only that has."""
+    architecture = "90a" if capability == (9, 0) else "{}{}".format(*capability)
+    return _compile(source, (), [f"-arch=sm_{architecture}", "-minimal"], "A generated kernel")[0]
+
+
+def _compile(source: str, functions: Sequence[str], flags: Sequence[str], what: str) -> tuple[bytes, list[str]]:
     try:
-        if headers is None:
-            raise TrtxError(f"Kernels need CUDA's headers, which were not found. {remedy}")
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    except RuntimeError as error:
+        raise TrtxError(f"Kernels need NVRTC, which cannot be loaded: {error}. {_REMEDY}") from error
+    try:
         for function in functions:
             nvrtc.nvrtcAddNameExpression(program, function.encode())
-        options = [b"-std=c++17", b"-default-device", b"-arch=sm_%d%d" % capability, f"-I{headers}".encode()]
+        options = [flag.encode() for flag in ("-std=c++17", "-default-device", *flags)]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
             nvrtc.nvrtcGetProgramLog(program, log)
-            raise TrtxError(f"its kernel does not compile:\n{log[:-1].decode(errors='replace')}")
+            raise TrtxError(f"{what} does not compile:\n{log[:-1].decode(errors='replace')}")
         cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, cubin)
         return bytes(cubin), [nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in functions]

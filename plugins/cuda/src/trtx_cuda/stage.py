@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from trtx_cuda.engine import BoundEngine, Context, Shapes
+from trtx_cuda.fused import BoundFused, FusedRunner
 from trtx_cuda.kernel import BoundKernel, KernelRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.report import Report
@@ -13,9 +15,14 @@ class Stage:
     """Steps from `start` on, bound to one set of shapes, up to the first whose outputs' sizes have to be read back."""
 
     def __init__(
-        self, loaded: Loaded, start: int, runners: Sequence[Context | KernelRunner], profile: int, shapes: Shapes
+        self,
+        loaded: Loaded,
+        start: int,
+        runners: Sequence[Context | KernelRunner | FusedRunner],
+        profile: int,
+        shapes: Shapes,
     ) -> None:
-        self.steps: list[BoundEngine | BoundKernel] = []
+        self.steps: list[BoundEngine | BoundKernel | BoundFused] = []
         self.shapes: dict[str, tuple[int, ...]] = {}
         """Of the tensors that it writes."""
         known = dict(shapes)
@@ -25,6 +32,9 @@ class Stage:
             self.shapes.update(step.outputs)
             if step.counted:
                 break
+        for before, step in pairwise(self.steps):
+            if isinstance(before, BoundFused) and isinstance(step, BoundFused):
+                step.behind_fused = bool(before.labels)
         program = loaded.program
         self.start, self.end = start, start + len(self.steps)
         self.counted = self.steps[-1].counted

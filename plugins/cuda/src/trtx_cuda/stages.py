@@ -4,6 +4,7 @@ from collections import OrderedDict
 
 from trtx_cuda.call import Call
 from trtx_cuda.engine import Context
+from trtx_cuda.fused import FusedRunner
 from trtx_cuda.kernel import KernelRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import Buffers
@@ -28,7 +29,7 @@ class Stages:
         self._contexts: dict[int, Context] = {}
         self._stages: OrderedDict[object, tuple[Stage, Placements]] = OrderedDict()
 
-    def runner(self, index: int) -> Context | KernelRunner:
+    def runner(self, index: int) -> Context | KernelRunner | FusedRunner:
         if index in self._loaded.kernels:
             return self._loaded.kernels[index]
         if index not in self._contexts:

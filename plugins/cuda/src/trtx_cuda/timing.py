@@ -15,14 +15,17 @@ from trtx import trt
 from trtx.ext import HostStep, tf32_override
 from trtx_cuda.call import Call
 from trtx_cuda.engine import BoundEngine
+from trtx_cuda.fused import BoundFused
 from trtx_cuda.lane import Lane
 from trtx_cuda.nvrtc import compile_source
 from trtx_cuda.placement import Placement
+from trtx_cuda.stopwatch import Subject, seconds_behind_itself
 from trtx_cuda.streams import Stream
 
 Rows = list[tuple[str, tuple[str, ...], float]]
 _SPIN = "__global__ void spin(long long cycles) { for (cycles += clock64(); clock64() < cycles;) {} }"
 _CYCLES_PER_SECOND = 2e9
+_MOST_ROUNDS = 5
 
 
 def _timed(stream: Stream, work: Callable[[], object], repeats: int) -> list[float]:
@@ -91,6 +94,8 @@ def _attribute(lane: Lane, call: Call, repeats: int, stream: Stream) -> Rows:
             enqueue = partial(placement.enqueue_step, index, stream)
             if isinstance(step, BoundEngine):
                 rows.extend(_layers(step, enqueue, hold, stream, repeats))
+            elif isinstance(step, BoundFused):
+                rows.extend(_launches(step, enqueue, stream, lane.stream, repeats))
             else:
                 hold(1e-4 * repeats)
                 seconds = sum(_timed(stream, enqueue, repeats)) / repeats
@@ -102,6 +107,20 @@ def _attribute(lane: Lane, call: Call, repeats: int, stream: Stream) -> Rows:
         if isinstance(part, HostStep):
             rows.append((f"{part.op.type} on the host", part.ops, time.perf_counter() - start))
     return rows
+
+
+def _launches(step: BoundFused, enqueue: Callable[[], None], stream: Stream, captured: Stream, repeats: int) -> Rows:
+    """Launches overlap, so events between them would tell too much. Each is timed behind itself instead.
+
+    That spoils the sums which a launch adds to. So those before it are run again first, and all of them at the end.
+    """
+    enqueue()
+    stream.raw.synchronize()
+    launches = step.launches
+    subjects = [Subject(launches, at, partial(launches.enqueue, indices=range(at))) for at in range(len(step.labels))]
+    seconds = seconds_behind_itself(captured, subjects, min(repeats, _MOST_ROUNDS))
+    enqueue()
+    return [(f"fused {title}".strip(), tuple(ops), one) for (title, ops), one in zip(step.labels, seconds, strict=True)]
 
 
 def _layers(

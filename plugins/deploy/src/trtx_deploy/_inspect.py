@@ -48,7 +48,9 @@ def _model_report(job: Job) -> tuple[Report, Job]:
 def _graph_report(job: Job, last: str) -> tuple[Report, Job]:
     def after(one: Job) -> Graph:
         # Sizes are first tried on the ops by `infer`.
-        return graph_after("infer" if last == "load" else last, one.graph, one.settings, one.registry)
+        return graph_after(
+            "infer" if last == "load" else last, one.graph, one.settings, one.registry, fused=last == "fuse"
+        )
 
     usable, obstacles = _usable(job)
     shaped, graph, sampled = _sampled(usable, after)

@@ -10,6 +10,7 @@ from trtx import Array, TrtxError
 from trtx.ext import (
     Catalog,
     EngineStep,
+    FusedStep,
     HostStep,
     KernelStep,
     KernelStore,
@@ -36,6 +37,8 @@ class Simulator:
         return None
 
     def load(self, program: Program, registry: Catalog, store: KernelStore) -> "Simulation":
+        if program.fused:
+            raise TrtxError("The simulator runs no fused kernels. Compile the model for the simulator.")
         return Simulation(program, registry)
 
 
@@ -60,6 +63,7 @@ class Simulation:
             raise TrtxError(f"On the simulator, out[{foreign[0]!r}] must be a NumPy array.")
         values = {**program.constants, **inputs}
         for step in program.steps:
+            assert not isinstance(step, FusedStep)
             given = {name: values[name] for name in step.inputs}
             results = (
                 self._engine(step, given, profile) if isinstance(step, EngineStep) else self._op(step, given, profile)
