@@ -13,6 +13,7 @@ from trtx.ext import (
     Affine,
     Carries,
     Competes,
+    Computes,
     Fills,
     Measures,
     Moves,
@@ -24,6 +25,7 @@ from trtx.ext import (
     ScaleAndShift,
     Weighted,
     accepted,
+    forms,
     installed,
 )
 from trtx_scan import scan
@@ -79,6 +81,9 @@ FALSE = [
     ("relu6", [Rectifies()], "Rectifies", "is 6.0 there"),
     ("elu", [Rectifies()], "Rectifies", "every negative number"),
     ("softmax", [Competes(lambda x: 0)], "Competes", "part of its row"),
+    ("relu6", [forms.unary("fmaxf({0}, 0.f)"), Peak(lambda x: 6)], "Computes", "its Formula is not"),
+    ("silu", [forms.unary("{0} / (1.f + exp(-{0}))")], "Computes", "cannot hold exp"),
+    ("transpose2", [Computes(lambda x: forms.Reshape("X"))], "Computes", "its Reshape is not"),
 ]
 
 

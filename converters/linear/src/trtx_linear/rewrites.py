@@ -16,6 +16,8 @@ def absorb_transpose(editor: Editor, op: Op) -> str | None:
         transpose = editor.feeder(name, "transpose2", "transpose")
         if not transpose or op.reads.count(name) > 1:
             continue
+        if slot == "X" and editor.filter(op):
+            return "With its input transposed, the product would have no Filter to fold into or to fuse."
         rank = editor.type(name).ndim
         if [axis % rank for axis in editor.attrs(transpose)["axis"]] == [*range(rank - 2), rank - 1, rank - 2]:
             attrs = {**op.attrs, flag: not editor.attrs(op)[flag]}

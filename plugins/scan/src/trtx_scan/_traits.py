@@ -11,6 +11,7 @@ import numpy as np
 from trtx import Array, TrtxError
 from trtx.ext import (
     Affine,
+    Computes,
     Device,
     Fills,
     Magnitude,
@@ -27,6 +28,7 @@ from trtx.ext import (
     is_float,
 )
 from trtx_scan._example import Arrays, Example, differs, places, planted
+from trtx_scan._forms import form_faults
 from trtx_scan._non_finite import layer_faults
 
 FALSE_TRAIT = "Its declaration "
@@ -220,4 +222,5 @@ _CHECKS: dict[type[Trait], Callable[[Example, Any, Arrays], Iterator[str]]] = {
     Operator: _operator,
     Affine: _affine,
     Weighted: _weighted,
+    Computes: form_faults,
 }
