@@ -3,6 +3,7 @@ import pytest
 
 import trtx
 from trtx import Graph, Op, TensorType, TrtxError
+from trtx.ext import Settings, Weighted, graph_after, installed
 
 
 def run(type_, shapes, dtype="float32", **attrs):
@@ -32,6 +33,23 @@ def run(type_, shapes, dtype="float32", **attrs):
 def test_einsum_equals_numpy(equation, shapes, dtype):
     operands, result = run("einsum", shapes, dtype, equation=equation)
     np.testing.assert_array_equal(result, np.einsum(equation, *operands), strict=True)
+
+
+@pytest.mark.parametrize("type_", ["matmul", "matmul_v2"])
+@pytest.mark.parametrize("shape", [(3, 5), (3,)])
+def test_a_product_with_constant_weights_has_a_filter_after_the_rewrites(type_, shape):
+    rng = np.random.default_rng(0)
+    data, weights = {"x": rng.random((1, 3, 4), np.float32)}, {"w": rng.random(shape, np.float32)}
+    ops = [
+        Op("transpose2", {"X": "x"}, {"Out": "t"}, {"axis": [0, 2, 1]}),
+        Op(type_, {"X": "t", "Y": "w"}, {"Out": "y"}),
+    ]
+    graph = Graph({"x": TensorType(np.float32, (1, 3, 4))}, ops, ["y"], weights)
+    after = graph_after("rewrite", graph, Settings.of(graph, precision="fp32"))
+    (product,) = (op for op in after.ops if op.type == type_)
+    assert installed().ask(product, installed().trait(product, Weighted).read, lambda name: after.values[name].type)
+    result = trtx.compile(graph, precision="fp32", device="simulator", fallback="error").run(data)["y"]
+    np.testing.assert_allclose(result, trtx.reference(graph, data)["y"], rtol=1e-5)
 
 
 def test_only_the_old_matmul_transposes_a_vector():

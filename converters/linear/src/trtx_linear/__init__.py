@@ -6,7 +6,7 @@ from trtx import Converter, hookimpl
 from trtx.ext import Rewrite
 from trtx_linear.einsum import einsum
 from trtx_linear.products import bmm, matmul, matmul_v2, mul
-from trtx_linear.rewrites import absorb_transpose, merge_siblings
+from trtx_linear.rewrites import absorb_transpose, merge_siblings, weigh_by_column
 
 
 @hookimpl
@@ -16,7 +16,7 @@ def trtx_converters() -> list[Converter]:
 
 @hookimpl
 def trtx_passes() -> list[Rewrite]:
-    return [absorb_transpose, merge_siblings]
+    return [absorb_transpose, weigh_by_column, merge_siblings]
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trtx import Array, Op
-from trtx.ext import Editor, Weighted, rewrite
+from trtx.ext import Editor, Weighted, is_float, rewrite
 
 _FLAGS = {"matmul": {"X": "transpose_X", "Y": "transpose_Y"}, "matmul_v2": {"X": "trans_x", "Y": "trans_y"}}
 
@@ -16,7 +16,7 @@ def absorb_transpose(editor: Editor, op: Op) -> str | None:
         transpose = editor.feeder(name, "transpose2", "transpose")
         if not transpose or op.reads.count(name) > 1:
             continue
-        if slot == "X" and editor.filter(op):
+        if slot == "X" and (editor.filter(op) or _vector(editor, op) is not None):
             return "With its input transposed, the product would have no Filter to fold into or to fuse."
         rank = editor.type(name).ndim
         if [axis % rank for axis in editor.attrs(transpose)["axis"]] == [*range(rank - 2), rank - 1, rank - 2]:
@@ -24,6 +24,22 @@ def absorb_transpose(editor: Editor, op: Op) -> str | None:
             product = editor.call(op.type, {**op.inputs, slot: transpose.inputs["X"]}, **attrs)
             return editor.build([transpose, op], {op.outputs["Out"][0]: product["Out"]})
     return None
+
+
+@rewrite(*_FLAGS)
+def weigh_by_column(editor: Editor, op: Op) -> str | None:
+    """A constant vector, such as a detector's bins of distance, becomes a matrix, so that the product has a Filter."""
+    if (vector := _vector(editor, op)) is None:
+        return None
+    product = editor.call(op.type, {**op.inputs, "Y": vector[:, None]}, **op.attrs)["Out"]
+    return editor.build([op], {op.outputs["Out"][0]: product.op("squeeze2", axes=[-1])})
+
+
+def _vector(editor: Editor, op: Op) -> Array | None:
+    """The constant vector that the op multiplies matrices of floats by."""
+    x, y = (editor.type(op.inputs[slot][0]) for slot in "XY")
+    transposes = any(editor.attrs(op)[flag] for flag in _FLAGS[op.type].values())
+    return y.value if y.ndim == 1 and x.ndim > 1 and is_float(x.dtype) and not transposes else None
 
 
 @rewrite(Weighted)

@@ -155,7 +155,7 @@ def _convolved(x: Array, filter: Filter, window: forms.Window) -> Array:
         grouped = x.reshape(len(x), filter.groups, -1, *x.shape[2:])
         for tap, index in enumerate(_taps(window, x.shape[2:])):
             y[index] += np.einsum("goi,ngi...->ngo...", filter.weights[..., tap], grouped)
-        y = y[(..., *map(slice, window.before, ends))]
+        y = y[(slice(None),) * 3 + tuple(map(slice, window.before, ends))]
     else:
         taps = _windows(x, window, 0)
         y = np.einsum("goit,ngit...->ngo...", filter.weights, taps.reshape(len(x), filter.groups, -1, *taps.shape[2:]))
