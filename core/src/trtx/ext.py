@@ -36,6 +36,7 @@ from trtx._ir.types import BFLOAT16, is_float
 from trtx._ir.value import Layout, Value
 from trtx._lazy import lazy_exports
 from trtx._model.planning import Planner, graph_after, plan
+from trtx._model.race import FusionWarning
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
 from trtx._net.tf32 import tf32_override
 from trtx._passes.editor import Editor
@@ -87,6 +88,7 @@ __all__ = [
     "FusedStep",
     "Fuser",
     "Fusion",
+    "FusionWarning",
     "HostStep",
     "Jumps",
     "Kernel",

@@ -8,8 +8,9 @@ from trtx._ir.types import show_shape
 from trtx._lazy import lazy_exports
 from trtx._limits import check_limit
 from trtx._memory import needing_memory
-from trtx._model.api import compile_fused, open_built
+from trtx._model.api import compile_fused, compile_with, open_built
 from trtx._model.inputs import check_names, choose_profile, host_array
+from trtx._model.recipe import Fusing
 from trtx._net.tf32 import leave_tf32, tf32_setting
 from trtx._program.builder import build
 from trtx._program.device import Measurable
@@ -34,6 +35,7 @@ __all__ = [
     "REPORT",
     "BuiltFile",
     "FileKind",
+    "Fusing",
     "Measurable",
     "UnexpectedShape",
     "build",
@@ -43,6 +45,7 @@ __all__ = [
     "choose_profile",
     "columns",
     "compile_fused",
+    "compile_with",
     "complain",
     "destination",
     "evaluate_graph",

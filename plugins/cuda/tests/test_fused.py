@@ -1,6 +1,7 @@
 """Fused steps and the stopwatch, on the pretended driver. The toy region gives 3 * x + 10 * sum(x)."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -89,7 +90,9 @@ def test_the_stopwatch_times_what_can_run_and_leaves_nothing_behind(machine, cap
     waits, driver = [], machine.driver
     machine.device.activate().green_context = "green" if captures else None
     launches = [adding(), adding(threads=2048), adding(20, shared=60_000), adding(shared=200_000), adding()]
-    with machine.device.stopwatch(lambda: waits.append((list(driver.compiled), driver.clock))) as stopwatch:
+    with machine.device.stopwatch(
+        lambda: nullcontext(waits.append((list(driver.compiled), driver.clock)))
+    ) as stopwatch:
         assert stopwatch.chip.shared_bytes == 100_000
         assert stopwatch.seconds(launches, 256) == pytest.approx([50e-6, math.inf, 1e-3, math.inf, 50e-6])
         assert stopwatch.seconds([adding()], 256) == pytest.approx([50e-6])
@@ -105,3 +108,25 @@ def test_a_load_takes_what_the_stopwatch_compiled_and_stores_only_its_own(machin
         assert not machine.store
         machine.load("y = fused x", store=machine.store)
     assert (sorted(machine.driver.compiled), len(machine.store)) == (["add up", "clear", "spread"], 3)
+
+
+def test_specialising_captures_a_dynamic_stage_again(machine):
+    run = machine.load("y = engine x")
+    run(x=[1, 2])
+    before = machine.driver.calls["cuStreamBeginCapture"]
+    run.executable.specialise()
+    assert machine.driver.calls["cuStreamBeginCapture"] > before
+    assert run(x=[3, 4])["y"].tolist() == [4, 5]
+
+
+def test_a_similar_program_compiles_and_stores_nothing(machine):
+    run = machine.load("a = engine x", "y = fused a", store=machine.store)
+    other = machine.load("b = engine x", "y = fused b").executable
+    stored, compiled = dict(machine.store), len(machine.driver.compiled)
+    cache = machine.config.create_runtime_cache.return_value
+    cache.deserialize.reset_mock()
+    similar = run.executable.load_similar(other._loaded.program)
+    assert similar.run({"x": np.float32([1])}, 0, stream=None, out={})["y"].tolist() == [26]
+    similar.close()
+    cache.deserialize.assert_called_once_with(b"kernels")
+    assert (machine.store, len(machine.driver.compiled)) == (stored, compiled)

@@ -23,6 +23,7 @@ from trtx._memory import needing_memory
 from trtx._model import api
 from trtx._model.model import FallbackWarning, Model, OverflowWarning, RebuildWarning
 from trtx._model.planning import reference
+from trtx._model.race import FusionWarning
 from trtx._net import tf32
 from trtx._plugins.devices import open_device
 from trtx._plugins.discovery import describe
@@ -162,7 +163,7 @@ class _Attempt:
         else:
             builds = [({n: a.shape for n, a in feed.items()}, {i: feed}) for i, feed in enumerate(prepared.feeds)]
         for shapes, feeds in builds:
-            with api.compile(prepared.graph, shapes=shapes, **self._settings, **self._opening) as model:
+            with self._compile(prepared.graph, shapes) as model:
                 self._count(model.program)
                 for index, feed in feeds.items():
                     yield index, f"on {self.result.device}", self._run(model, feed)
@@ -170,6 +171,16 @@ class _Attempt:
                     with self._reloaded(model) as again:
                         for index, feed in feeds.items():
                             yield index, f"on {self.result.device} after saving and reloading", self._run(again, feed)
+
+    def _compile(self, graph: Graph, shapes: Mapping[str, Any]) -> Model:
+        """The layers must not cover for kernels that the case asks for."""
+        with warnings.catch_warnings():
+            if self._case.kernels == "always":
+                warnings.simplefilter("error", FusionWarning)
+            try:
+                return api.compile_with(self._trial.fusing, graph, shapes=shapes, **self._settings, **self._opening)
+            except FusionWarning as warning:
+                raise _Verdict("failed", str(warning)) from warning
 
     def _run(self, model: Model, feed: Arrays) -> Arrays:
         """What answers for the built program, in fp32 or on the host, must not cover for a wrong converter."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from trtx._cases.prepare import Prepared
+from trtx._model.recipe import Fusing
 from trtx._plugins.registry import Registry
 from trtx._program.device import Device
 from trtx._records.case import Case
@@ -20,6 +21,7 @@ class Trial:
     prefix: str = ""
     audit: Callable[[Prepared, str, Device, Registry], str] | None = None
     """One more check, run where the trial is if that passes. It also takes the precision, and says what is wrong."""
+    fusing: Fusing = "measured"
 
     @property
     def local_id(self) -> str:

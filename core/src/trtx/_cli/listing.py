@@ -11,7 +11,7 @@ from trtx._cli.output import columns, say
 
 
 def list_installed(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False) -> None:
-    """Show the installed packages, and their ops, kernels and cases."""
+    """Show the installed packages, and their ops, kernels, fusers and cases."""
     from trtx._cases.files import shipped_cases
     from trtx._plugins.registry import installed
 
@@ -22,6 +22,7 @@ def list_installed(as_json: Annotated[bool, typer.Option("--json", help="Print o
             "packages": [vars(package) for package in registry.packages.values()],
             "ops": registry.package_of,
             "kernels": registry.kernel_package_of,
+            "fusers": registry.fuser_package_of,
             "devices": list(registry.devices),
             "cases": [{"name": name, "file": file, "combinations": count} for (file, name), count in cases.items()],
         }
@@ -31,6 +32,7 @@ def list_installed(as_json: Annotated[bool, typer.Option("--json", help="Print o
     columns([(p.name, p.version, p.error and f"broken: {p.error}") for p in registry.packages.values()])
     _show_groups("Ops", [(package, op) for op, package in registry.package_of.items()])
     _show_groups("Kernels", [(package, op) for op, package in registry.kernel_package_of.items()])
+    _show_groups("Fusers", [(package, name) for name, package in registry.fuser_package_of.items()])
     _show_groups("Cases", [(file or "made in Python", name) for file, name in cases])
 
 

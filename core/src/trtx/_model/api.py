@@ -5,6 +5,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
 from trtx._model.planning import Planner
-from trtx._model.recipe import Recipe
+from trtx._model.recipe import Fusing, Obtained, Recipe
 from trtx._model.true_fp32 import require_true_fp32
 from trtx._net import tf32
 from trtx._plugins.devices import open_device
@@ -73,7 +74,7 @@ def compile(
         shapes: For each dynamic input a shape, a range `(min, opt, max)`, or a list of ranges for several profiles.
         device: `cuda`, `cuda:1`, `simulator` or `auto`. By default the variable TRTX_DEVICE, else `cuda`.
         fallback: Whether ops that run on the host "warn" or are an "error".
-        kernels: "auto" (the faster), "never", or "always" (wherever an op has one).
+        kernels: "auto" (the faster), "never", or "always" (wherever an op has one, or ops can be fused).
         keep_fp32: Op types, or names of ops' outputs, that compute in fp32 whatever the precision.
         disable_ops: Op types that run on the host.
         min_subgraph_size: A group of fewer ops than this runs on the host.
@@ -82,24 +83,44 @@ def compile(
         progress: Called with a line of text at each stage.
         registry: Plugins other than the installed ones (provisional).
     """
-    registry = registry or installed()
-    fallback = one_of("fallback", fallback, ("warn", "error"))
-    graph = graph if isinstance(graph, Graph) else load(graph, registry=registry)
-    settings = Settings.of(
+    return compile_with(
+        "measured",
         graph,
         precision=precision,
         shapes=shapes,
+        device=device,
+        fallback=fallback,
         kernels=kernels,
         keep_fp32=keep_fp32,
         disable_ops=disable_ops,
         min_subgraph_size=min_subgraph_size,
         workspace=workspace,
+        cache=cache,
+        progress=progress,
+        registry=registry,
     )
+
+
+def compile_with(
+    fusing: Fusing,
+    graph: Graph | PathLike,
+    *,
+    device: str | None = None,
+    fallback: str = "warn",
+    cache: bool | PathLike = True,
+    progress: Progress | None = None,
+    registry: Registry | None = None,
+    **options: Any,
+) -> Model:
+    """As `compile`, for a tool that makes many builds and cannot wait for each to be measured."""
+    registry = registry or installed()
+    fallback = one_of("fallback", fallback, ("warn", "error"))
+    graph = graph if isinstance(graph, Graph) else load(graph, registry=registry)
+    settings = Settings.of(graph, **options)
     check_disabled(settings, graph, registry.converters)
-    recipe = _recipe(graph, settings, open_device(device, registry), cache, registry)
+    recipe = replace(_recipe(graph, settings, open_device(device, registry), cache, registry), fusing=fusing)
     with needing_memory("compiling a model", graph.weights.values()):
-        program = recipe.obtain(progress, _refuse_fallbacks if fallback == "error" else None)
-        return _model(recipe, program, progress)
+        return _model(recipe, recipe.obtain(progress, _refuse_fallbacks if fallback == "error" else None), progress)
 
 
 def compile_fused(
@@ -126,7 +147,7 @@ def compile_fused(
             planner = Planner(graph, settings, registry)
             planned = planner.program(planner.fuse(stopwatch if tuned else None, layer_seconds))
             program = build(planned, settings, portable=False)
-        return Model(recipe, program)
+        return Model(recipe, Obtained(program))
 
 
 def open(
@@ -169,13 +190,13 @@ def open_built(
             why = "; ".join(changes) or "its plans are of another version of trtx"
             _warn(f"Rebuilding {path} from its graph: {why}.", RebuildWarning)
             return _model(recipe, recipe.obtain(progress), progress)
-        return _model(recipe, recipe.revive(built.program), progress)
+        return _model(recipe, Obtained(recipe.revive(built.program)), progress)
 
 
-def _model(recipe: Recipe, program: Program, progress: Progress | None) -> Model:
-    if program.fallbacks:
-        _warn(_describe_fallbacks(program), FallbackWarning)
-    return Model(recipe, program, progress)
+def _model(recipe: Recipe, obtained: Obtained, progress: Progress | None) -> Model:
+    if obtained.program.fallbacks:
+        _warn(_describe_fallbacks(obtained.program), FallbackWarning)
+    return Model(recipe, obtained, progress)
 
 
 def _warn(message: str, category: type[Warning]) -> None:

@@ -13,12 +13,12 @@ from trtx._errors import TrtxError
 from trtx._ir.types import Shape
 from trtx._memory import raise_if_out_of_memory
 from trtx._model.inputs import check_names, check_out, choose_profile, host_array, wrong_type
-from trtx._model.recipe import Recipe
+from trtx._model.recipe import Obtained, Recipe
 from trtx._model.true_fp32 import widest_precision
 from trtx._passes.lower import on_host
 from trtx._program.builder import Progress
 from trtx._program.device import Executable
-from trtx._program.program import Overflow, Program, UnexpectedShape
+from trtx._program.program import Overflow, UnexpectedShape
 
 
 class FallbackWarning(UserWarning):
@@ -40,21 +40,19 @@ class Model:
         graph: The graph as loaded, with its `inputs` and `outputs`.
         settings: What it was built with (provisional).
         device: Where it runs (provisional).
-        program: Its engines, kernels and host ops (provisional).
+        program: Its engines, kernels, fused regions and host ops (provisional).
     """
 
-    def __init__(self, recipe: Recipe, program: Program, progress: Progress | None = None) -> None:
-        self.graph, self.settings, self.device, self.program = recipe.graph, recipe.settings, recipe.device, program
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe, obtained: Obtained, progress: Progress | None = None) -> None:
+        self.graph, self.settings, self.device = recipe.graph, recipe.settings, recipe.device
+        self.program, self._recipe = obtained.program, recipe
         self._in_fp32: Executable | None = None
         self._on_host: Executable | None = None
         self._chosen: tuple[list[Shape] | None, int] = None, 0
         self._lock = threading.RLock()
         _models.add(self)
         self._closed = False
-        if progress:
-            progress(f"Loading onto {self.device.description}")
-        self.executable = self.device.load(program, recipe.registry, recipe.kernel_store())
+        self.executable = recipe.load(obtained, progress)
 
     def run(
         self, inputs: Mapping[str, Any], *, stream: Any = None, out: Mapping[str, Any] | None = None
@@ -139,7 +137,7 @@ class Model:
             message = f"{cause} Such calls are answered by a build in {precision}. {remedy}"
             warnings.warn(message, OverflowWarning, stacklevel=4)
             wider = replace(self._recipe, settings=replace(self.settings, precision=precision))
-            self._in_fp32 = self.device.load(wider.obtain(), wider.registry, wider.kernel_store())
+            self._in_fp32 = wider.load(wider.obtain())
         return self._in_fp32
 
     def _hosted(self, cause: str) -> Executable:

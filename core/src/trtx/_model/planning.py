@@ -1,6 +1,6 @@
 """What can be done with a graph and no device: its reference, its passes and its program."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
@@ -63,16 +63,25 @@ class Planner:
     def __init__(
         self, graph: Graph, settings: Settings, registry: Registry | None = None, *, checked: bool = True
     ) -> None:
-        self._registry = registry or installed()
-        self._context = Context(settings, self._registry, checked)
-        self.graph = run_passes(graph, self._context, self._registry.rewrites, "precision")
+        self.settings, self.registry = settings, registry or installed()
+        self._context = Context(settings, self.registry, checked)
+        self.graph = run_passes(graph, self._context, self.registry.rewrites, "precision")
 
-    def fuse(self, stopwatch: Stopwatch | None = None, layer_seconds: LayerSeconds | None = None) -> Graph:
-        """The graph after `fuse`, which is `graph` itself if there is no region. See `Fuser` for the arguments."""
+    def fuse(
+        self,
+        stopwatch: Stopwatch | None = None,
+        layer_seconds: LayerSeconds | None = None,
+        *,
+        exposed: Sequence[str] = (),
+    ) -> Graph:
+        """The graph after `fuse`, which is `graph` itself if there is no region. See `Fuser` for the arguments.
+
+        The `exposed` tensors become outputs too.
+        """
         context = copy(self._context)
-        context.fusers = list(self._registry.fusers.values())
+        context.fusers = list(self.registry.fusers.values())
         context.stopwatch, context.layer_seconds = stopwatch, layer_seconds
-        return fuse(self.graph, context)
+        return fuse(replace(self.graph, outputs=[*self.graph.outputs, *exposed]) if exposed else self.graph, context)
 
     def program(self, graph: Graph) -> Program:
         """The program of `graph`, or of what `fuse` gave, without its plans."""

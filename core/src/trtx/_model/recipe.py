@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Literal, NamedTuple
 
 from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
-from trtx._model.planning import plan
+from trtx._model.planning import Planner, plan
+from trtx._model.race import Race, has_regions
 from trtx._plugins.registry import Registry
 from trtx._program.builder import Progress, build
-from trtx._program.device import Device
+from trtx._program.device import Device, Executable, RunsFused
 from trtx._program.program import EngineStep, Program
 from trtx._program.settings import Settings
 from trtx._store.built import BuiltFile, write_built
@@ -19,6 +22,15 @@ from trtx._store.key import cache_key, environment
 
 Check = Callable[[Program], None]
 """Refuses a program by raising. It sees one before any engine of it is built."""
+Fusing = Literal["measured", "guessed", "none"]
+"""Which regions are fused: those that win when they are measured, all with their fusers' guesses, or none."""
+
+
+class Obtained(NamedTuple):
+    """A program, and its executable if it was loaded to be measured."""
+
+    program: Program
+    executable: Executable | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,7 @@ class Recipe:
     registry: Registry
     device: Device
     cache: Cache | None
+    fusing: Fusing = "measured"
 
     @cached_property
     def environment(self) -> dict[str, str]:
@@ -37,31 +50,48 @@ class Recipe:
         with self.device.activate():
             return plan(self.graph, self.settings, self.registry)
 
-    def build(self, progress: Progress | None = None, check: Check | None = None) -> Program:
+    def build(self, progress: Progress | None = None, check: Check | None = None) -> Obtained:
         if progress:
             progress(f"Converting {len(self.graph.ops)} ops")
-        planned = self.plan()
-        if check:
-            check(planned)
-        with self.device.activate():
-            return build(planned, self.settings, progress, portable=self.device.simulated)
+        device = self.device
+        with device.activate():
+            planner = Planner(self.graph, self.settings, self.registry)
+            planned = planner.program(planner.graph)
+            if check:
+                check(planned)
+            fusing = self.fusing if isinstance(device, RunsFused) else "none"
+            if fusing == "guessed":
+                planned = planner.program(planner.fuse())
+            if fusing != "measured" or not has_regions(planner):
+                return Obtained(build(planned, self.settings, progress, portable=device.simulated))
+        assert isinstance(device, RunsFused)
+        alone = partial(self.cache.timing, device.description) if self.cache else nullcontext
+        return Obtained(
+            *Race(planner, device, self.kernel_store(), alone, progress or (lambda line: None)).run(planned)
+        )
 
-    def obtain(self, progress: Progress | None = None, check: Check | None = None) -> Program:
+    def obtain(self, progress: Progress | None = None, check: Check | None = None) -> Obtained:
         """The program from the cache, or else built and put there."""
         if self.cache is None:
             return self.build(progress, check=check)
-        key = cache_key(self.graph, self.settings, self.environment)
+        unusual = {} if self.fusing == "measured" or self.device.simulated else {"fusing": self.fusing}
+        key = cache_key(self.graph, self.settings, {**self.environment, **unusual})
         if not (cached := self.cache.get_program(key)):  # a hit never waits for the lock, which other keys share
             with self.cache.building(key):
                 if not (cached := self.cache.get_program(key)):
-                    program = self.build(progress, check=check)
-                    self.cache.put_program(key, program)
-                    return program
+                    obtained = self.build(progress, check=check)
+                    self.cache.put_program(key, obtained.program)
+                    return obtained
         if progress:
             progress("Found the engines in the cache")
         if check:
             check(cached)
-        return self.revive(cached)
+        return Obtained(self.revive(cached))
+
+    def load(self, obtained: Obtained, progress: Progress | None = None) -> Executable:
+        if progress and not obtained.executable:
+            progress(f"Loading onto {self.device.description}")
+        return obtained.executable or self.device.load(obtained.program, self.registry, self.kernel_store())
 
     def revive(self, stored: Program) -> Program:
         """A stored program as the device needs it: a simulated one evaluates networks, which are not stored."""

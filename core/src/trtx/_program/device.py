@@ -84,15 +84,24 @@ class HasTensorCores(Protocol):
     has_tensor_cores: bool
 
 
+class Racing(Executable, Measurable, Protocol):
+    """An executable that can be timed against another, and compared with it."""
+
+    def specialise(self) -> None:
+        """Wait a while for what is compiled in the background for the last call's shapes, and put that to use."""
+
+    def load_similar(self, program: Program) -> "Racing":
+        """Load a program that has many of this one's kernels, without compiling those again or storing any."""
+
+
 @runtime_checkable
-class RunsFused(Protocol):
-    """A device that runs fused steps. Its executables are `Measurable`."""
+class RunsFused(Device, Protocol):
+    """A device that runs fused steps."""
 
-    def stopwatch(self, before_timing: Callable[[], object] = ...) -> AbstractContextManager[Stopwatch]:
-        """It calls `before_timing` whenever it has compiled and is about to time, for other work to be waited for.
+    def load(self, program: Program, registry: Catalog, store: KernelStore) -> Racing: ...
 
-        A program that is loaded before it ends need not compile the same sources again.
-        """
+    def stopwatch(self, quiet: Callable[[], AbstractContextManager[object]] = ...) -> AbstractContextManager[Stopwatch]:
+        """It times inside `quiet()`, and compiles outside. A program loaded before it ends shares its machine code."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +28,7 @@ _ENTRY = re.compile(r"[0-9a-f]{64}\.(program|kernels)")
 _DRAFT = re.compile(r"\.[0-9a-f]{50}\.[0-9a-f]{32}\.tmp")
 _ABANDONED_SECONDS = 3600
 _BUILD_WAIT_SECONDS = 1800
+_TIMING_WAIT_SECONDS = 120
 
 
 class Cache:
@@ -49,14 +50,20 @@ class Cache:
             except OSError as error:
                 raise TrtxError(f"Cannot remove {path}: {error.strerror}.") from error
 
-    @contextmanager
-    def building(self, key: str) -> Iterator[None]:
+    def building(self, key: str) -> AbstractContextManager[None]:
         """Make other processes wait for this build rather than repeat it. Writes are safe without that."""
+        return self._locked(key[:2], _BUILD_WAIT_SECONDS)  # keys share 256 locks, as a lock file cannot be removed
+
+    def timing(self, device: str) -> AbstractContextManager[None]:
+        """Make other builds wait before they time anything on a device of this description."""
+        return self._locked(f"timing-{hashlib.sha256(device.encode()).hexdigest()[:8]}", _TIMING_WAIT_SECONDS)
+
+    @contextmanager
+    def _locked(self, name: str, seconds: float) -> Iterator[None]:
         with ExitStack() as stack:
             with suppress(OSError, NotImplementedError):  # also a timeout, and a file system without locks
-                # Keys share 256 locks, as a lock file cannot safely be removed.
                 (self.folder / "locks").mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(self.folder / "locks" / key[:2], timeout=_BUILD_WAIT_SECONDS))
+                stack.enter_context(filelock.FileLock(self.folder / "locks" / name, timeout=seconds))
             yield
 
     def get_program(self, key: str) -> Program | None:

@@ -1,8 +1,9 @@
 """The device as the core sees it."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from typing import Any
 
 from trtx import Array, TrtxError
@@ -16,6 +17,8 @@ from trtx_cuda.lane import Lane
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.shape_memory import BUDGET, Account
 from trtx_cuda.stopwatch import CudaStopwatch
+
+_SPECIALISING_SECONDS, _GLANCE_SECONDS = 8, 0.1
 
 
 class CudaDevice:
@@ -33,8 +36,10 @@ class CudaDevice:
     def adopt(self, array: Any, stream: Any) -> DeviceArray | None:
         return adopt(self._gpu, array, stream)
 
-    def stopwatch(self, before_timing: Callable[[], object] = lambda: None) -> AbstractContextManager[CudaStopwatch]:
-        return closing(CudaStopwatch(self._gpu, before_timing))
+    def stopwatch(
+        self, quiet: Callable[[], AbstractContextManager[object]] = nullcontext
+    ) -> AbstractContextManager[CudaStopwatch]:
+        return closing(CudaStopwatch(self._gpu, quiet))
 
     def load(self, program: Program, registry: Catalog, store: KernelStore) -> "CudaExecutable":
         return CudaExecutable(self._gpu, program, registry, store)
@@ -43,8 +48,9 @@ class CudaDevice:
 class CudaExecutable:
     """A loaded program, and the one lane on which its calls take turns."""
 
-    def __init__(self, gpu: Gpu, program: Program, registry: Catalog, store: KernelStore) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: Gpu, program: Program, registry: Catalog, store: KernelStore, lent: bytes = b"") -> None:
+        """`lent` are kernels that TensorRT has compiled for another engine."""
+        self._gpu, self._store = gpu, store
         self._last: tuple[Mapping[str, Array], int] | None = None
         self._lock = threading.Lock()  # another model's thread may come to make this one forget its shapes
         with gpu:
@@ -54,7 +60,7 @@ class CudaExecutable:
             # Also at exit, while CUDA is still there.
             self._finalizer = gpu.finalize(self, _release, self._loaded, self._lane, self._account)
             try:
-                self._loaded.load(store)
+                self._loaded.load(store, lent)
                 for index in self._loaded.engines:
                     self._lane.stages.runner(index)  # TensorRT-RTX compiles its kernels when a context is made
                 self._loaded.flush()
@@ -116,6 +122,26 @@ class CudaExecutable:
         with self._gpu, self._lock:
             return timing.attribute(self._lane, self._last_call(), repeats)
 
+    def specialise(self) -> None:
+        """TensorRT-RTX does not say when it has done, so this waits until the process's other threads are idle."""
+        if not any(engine.dynamic and engine.kernels for engine in self._loaded.engines.values()):
+            return
+        deadline = time.monotonic() + _SPECIALISING_SECONDS
+        with self._gpu, self._lock:
+            timing.capture_anew(self._lane, self._last_call)
+            while _is_busy() and time.monotonic() < deadline:
+                pass
+            timing.capture_anew(self._lane, self._last_call)
+
+    def load_similar(self, program: Program) -> "CudaExecutable":
+        with self._gpu, self._lock:
+            known = {step.plan for step in self._loaded.program.engines}
+            is_known = known.issuperset(step.plan for step in program.engines)
+            self._loaded.flush()
+            caches = [one.kernels for one in self._loaded.engines.values() if one.kernels and not is_known]
+            lent = max((cache.serialized() for cache in caches), key=len, default=b"")
+        return CudaExecutable(self._gpu, program, self._loaded.registry, _Unchanged(self._store), lent)
+
     def memory_bytes(self) -> int:
         return self._loaded.nbytes + sum(block.nbytes for block in self._lane.stages.buffers.blocks)
 
@@ -123,6 +149,25 @@ class CudaExecutable:
         if self._last is None:
             raise TrtxError("Run the model on NumPy arrays before it is measured.")
         return Call(self._loaded, *self._last, None, {})
+
+
+class _Unchanged:
+    """A store that is only read."""
+
+    def __init__(self, store: KernelStore) -> None:
+        self._store = store
+
+    def get(self, name: str) -> bytes | None:
+        return self._store.get(name)
+
+    def put(self, name: str, data: bytes) -> None:
+        pass
+
+
+def _is_busy() -> bool:
+    before = time.process_time()
+    time.sleep(_GLANCE_SECONDS)
+    return time.process_time() - before > _GLANCE_SECONDS / 5
 
 
 def _release(loaded: Loaded, lane: Lane, account: Account) -> None:

@@ -15,9 +15,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Engine:
-    def __init__(self, step: EngineStep, store: KernelStore, gpu: Gpu) -> None:
+    def __init__(self, step: EngineStep, store: KernelStore, gpu: Gpu, lent: bytes) -> None:
         self.step, self.dynamic = step, is_dynamic(step)
-        self._store, self._gpu = store, gpu
+        self._store, self._gpu, self._lent = store, gpu, lent
         self.kernels: RuntimeCache | None = None
         self._config: Any = None
         self._runtime = trt.Runtime(logger())
@@ -47,6 +47,7 @@ class Engine:
             self.kernels = old.renewed(config.create_runtime_cache, self._store)
         else:
             self.kernels = RuntimeCache.open(config.create_runtime_cache, self.step.plan, self._store, self._gpu)
+            self.kernels.borrow(self._lent)
         return config if config.set_runtime_cache(self.kernels.raw) else None
 
     def _cannot_load(self, errors: list[str]) -> TrtxError:

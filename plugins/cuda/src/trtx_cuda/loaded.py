@@ -42,13 +42,13 @@ class Loaded:
         """Those that may be, or be views of, an input or a constant."""
         self.read_on_host = {name for step in program.fallbacks for name in step.inputs}
 
-    def load(self, store: KernelStore) -> None:
+    def load(self, store: KernelStore, lent: bytes) -> None:
         program, fusers = self.program, self.registry.fusers
         sources = (source for step in program.fused for source in fusers[step.fuser].sources(step.plan))
         self._modules.load(compile_all(self.gpu, sources, store))
         for index, step in enumerate(program.steps):
             if isinstance(step, EngineStep):
-                self.engines[index] = Engine(step, store, self.gpu)
+                self.engines[index] = Engine(step, store, self.gpu, lent)
             elif isinstance(step, KernelStep):
                 self.kernels[index] = KernelRunner(step, program, self.registry, store, self.gpu)
             elif isinstance(step, FusedStep):

@@ -88,6 +88,10 @@ class Placement:
         else:
             self._run_directly(stream)
 
+    def renew(self) -> None:
+        """Have the next launch capture the stage again."""
+        self._graph, self._due, self._not_before = None, 0, 0.0
+
     def _run_directly(self, stream: Stream) -> None:
         with stream.uncaptured() as plain:
             self.enqueue(plain)

@@ -30,6 +30,14 @@ class RuntimeCache:
         data = store.get(name)
         return (gpu.kept.pop(name, None) if data else None) or cls(create, name, data)
 
+    def borrow(self, data: bytes) -> None:
+        """Start with another engine's kernels, if none of its own were stored."""
+        if data and not self._loaded:
+            self.raw.deserialize(data)
+
+    def serialized(self) -> bytes:
+        return bytes(self.raw.serialize() or b"")
+
     def meet(self, shapes: object) -> None:
         self._unsaved |= shapes not in self._shapes
         self._shapes.add(shapes)
@@ -52,7 +60,7 @@ class RuntimeCache:
                 gpu.kept.pop(name, None)
 
     def _store(self, store: KernelStore) -> bytes:
-        data = bytes(self.raw.serialize() or b"")
+        data = self.serialized()
         if len(data) > self._stored_bytes:
             store.put(self._name, data)
             self._stored_bytes = len(data)

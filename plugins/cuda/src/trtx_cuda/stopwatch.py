@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -70,8 +70,8 @@ def _shortest(events: Sequence[Any]) -> float:
 class CudaStopwatch:
     """Until it is closed, it remembers the times, and a program that is loaded takes its machine code."""
 
-    def __init__(self, gpu: Gpu, before_timing: Callable[[], object]) -> None:
-        self._gpu, self._before_timing = gpu, before_timing
+    def __init__(self, gpu: Gpu, quiet: Callable[[], AbstractContextManager[object]]) -> None:
+        self._gpu, self._quiet = gpu, quiet
         self._known: dict[Hashable, float] = {}
         shared_bytes = checked(bindings.cuDeviceGetAttribute(_SHARED_BYTES, checked(bindings.cuDeviceGet(gpu.index))))
         self.chip = Chip(gpu.capability, gpu.multiprocessors, shared_bytes)
@@ -81,8 +81,7 @@ class CudaStopwatch:
         if new := {key: one for key, one in zip(keys, launches, strict=True) if key not in self._known}:
             cubins = compile_all(self._gpu, (one.source for one in new.values()), None)
             self._gpu.tried.update(cubins)
-            self._before_timing()
-            with self._gpu:
+            with self._quiet(), self._gpu:
                 self._known.update(zip(new, self._time(list(new.values()), cubins, aligned(nbytes)), strict=True))
         return [self._known[key] for key in keys]
 

@@ -46,6 +46,14 @@ def _traced(lane: Lane, call: Call) -> list[Placement | HostStep]:
     return trace
 
 
+def capture_anew(lane: Lane, new_call: Callable[[], Call]) -> None:
+    """A graph holds the kernels that TensorRT had when it was captured."""
+    for work in _traced(lane, new_call()):
+        if isinstance(work, Placement) and work.stage.dynamic:
+            work.renew()
+    lane.run(new_call())
+
+
 def _again(lane: Lane, call: Call, work: Placement | HostStep, launch: Callable[[Placement], None]) -> None:
     """One part of a call that has run, without the copies of the call's inputs and outputs."""
     if isinstance(work, HostStep):

@@ -154,9 +154,12 @@ def _show(report: dict[str, Any], top: int) -> None:
     say(f"GPU memory  {size_words(report['memory_bytes'])}")
     if slowest := report["ops"][:top]:
         say(f"\nThe slowest {len(slowest)} of {len(report['ops'])} ops and fusions. Timing each adds to their sum.")
-        columns([(f"{row['share']:6.1%}", f"{row['us']:9,.1f} us", _label(row["ops"])) for row in slowest])
+        columns([(f"{row['share']:6.1%}", f"{row['us']:9,.1f} us", _label(row)) for row in slowest])
 
 
-def _label(ops: Sequence[str]) -> str:
+def _label(row: dict[str, Any]) -> str:
+    ops, fused = row["ops"], [name for name in row["kernels"] if name.startswith("fused")]
     more = f" + {len(ops) - 3} more" if len(ops) > 3 else ""
+    if fused:
+        return f"{' + '.join(ops[:3])}{more} [{', '.join(dict.fromkeys(fused))}]".strip()
     return " + ".join(ops[:3]) + more or "TensorRT's own work, such as changes of layout"

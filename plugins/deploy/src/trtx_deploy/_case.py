@@ -36,7 +36,7 @@ def write_case(judged: Judged, label: str, folder: Path) -> Path:
         "name": name,
         "precisions": [settings.precision],
         "shapes": "dynamic" if dynamic else "static",
-        "kernels": settings.kernels,
+        "kernels": "always" if job.fusing == "guessed" else settings.kernels,
         **{key: value for key in ("keep_fp32", "disable_ops", "workspace") if (value := getattr(settings, key))},
         "data": f"{name}/inputs.npz",
         "outputs": job.graph.outputs,

@@ -47,7 +47,7 @@ def bound_of(job: Job, max_error: float | None) -> float:
 
 
 def require_something_to_check(program: Program, device: Device) -> None:
-    if not program.engines and (device.simulated or not program.kernels):
+    if not program.engines and not program.fused and (device.simulated or not program.kernels):
         raise TrtxError("Every op runs as its reference, so there is nothing to check. `trtx inspect` says why.")
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import EngineStep, HostStep, Program, Range, Registry, Value, graph_after, plan
+from trtx.ext import EngineStep, HostStep, Planner, Program, Range, Registry, Value, graph_after, plan
 from trtx.tooling import columns, complain, say, show_graph
 from trtx_deploy._job import Job
-from trtx_deploy._words import counted, partition_words, size_words
+from trtx_deploy._words import counted, partition_words, region_words, size_words
 
 Report = dict[str, Any]
 Made = TypeVar("Made")
@@ -41,8 +41,15 @@ def inspect(job: Job, *, after: str | None, why: bool, as_json: bool) -> None:
 
 def _model_report(job: Job) -> tuple[Report, Job]:
     usable, obstacles = _usable(job)
-    shaped, program, sampled = _sampled(usable, lambda one: plan(one.graph, one.settings, one.registry))
-    return {**_description(job, shaped, program), "sampled": sampled, **obstacles}, shaped
+    shaped, (program, fusable), sampled = _sampled(usable, _planned)
+    return {**_description(job, shaped, program), "fusable": fusable, "sampled": sampled, **obstacles}, shaped
+
+
+def _planned(job: Job) -> tuple[Program, list[list[str]]]:
+    """The program before fusing, and the ops of each region that a GPU may fuse."""
+    planner = Planner(job.graph, job.settings, job.registry)
+    regions = [list(dict.fromkeys(map(str, op.notes.origins))) for op in planner.fuse().ops if op.notes.fusion]
+    return planner.program(planner.graph), regions
 
 
 def _graph_report(job: Job, last: str) -> tuple[Report, Job]:
@@ -131,6 +138,8 @@ def _description(job: Job, shaped: Job, program: Program) -> Report:
         "partition": partition_words(program),
         "engines": len(program.engines),
         "kernels": len(program.kernels),
+        "fused": len(program.fused),
+        "fusable": [],
         "fallback_ops": len(program.fallbacks),
         "steps": [
             {
@@ -230,6 +239,10 @@ def _show(report: Report) -> None:
     _section("Settings", [(name, _setting_words(value)) for name, value in report.get("settings", {}).items()])
     _section("Built with", list(report.get("environment", {}).items()))
     _section(f"Partition: {report['partition']}", [_step_row(step) for step in report["steps"]])
+    _section(
+        "On a GPU, fused kernels replace these where they are faster",
+        [(region_words(ops),) for ops in report["fusable"]],
+    )
     if report["unexamined_ops"]:
         say(f"  This leaves out {counted(report['unexamined_ops'], 'op')} whose shapes depend on the ops below.")
     _section("Unsupported ops", [(type_, counted(count, "time")) for type_, count in report["unsupported"].items()])
@@ -280,4 +293,6 @@ def _setting_words(value: object) -> str:
 def _step_row(step: Report) -> tuple[str, str]:
     if step["kind"] == "engine":
         return "engine", f"{counted(len(step['ops']), 'op')}, giving {', '.join(step['outputs'])}"
+    if step["kind"] == "fused":
+        return "fused", f"{region_words(step['ops'])}, giving {', '.join(step['outputs'])}"
     return step["kind"], ", ".join(step["ops"]) + (f" falls back, because {step['reason']}" if "reason" in step else "")

@@ -14,8 +14,10 @@ from trtx import Array, Graph, Model, TrtxError
 from trtx.ext import Range, Registry, Settings, installed, open_device
 from trtx.tooling import (
     BuiltFile,
+    Fusing,
     check_names,
     choose_profile,
+    compile_with,
     complain,
     host_array,
     is_built_file,
@@ -46,6 +48,7 @@ class Job:
     data_file: Path | None = None
     flags: Sequence[str] = ()
     """Those of the command line that decide what is built."""
+    fusing: Fusing = "measured"
 
     @property
     def settings(self) -> Settings:
@@ -58,6 +61,13 @@ class Job:
 
     def with_options(self, **options: Any) -> "Job":
         return replace(self, options={**self.options, **options})
+
+    def fused_like(self, model: Model) -> "Job":
+        """For a trial, which is not worth measuring: fused with guesses if the model is fused, and else not at all."""
+        return self.fused_by("guessed" if model.program.fused else "none")
+
+    def fused_by(self, fusing: Fusing) -> "Job":
+        return replace(self, fusing=fusing)
 
     def with_graph(self, part: Graph) -> "Job":
         """The same job on a part of its graph."""
@@ -78,13 +88,20 @@ class Job:
 
     def model(self, progress: Progress | None = None, *, cache: bool = True) -> Model:
         common: dict[str, Any] = {"device": self.device, "cache": cache, "progress": progress}
-        if self.built and self.as_built and not (self.fallback == "error" and self._has_fallbacks()):
+        if (
+            self.built
+            and self.as_built
+            and self.fusing == "measured"
+            and not (self.fallback == "error" and self._has_fallbacks())
+        ):
             device = open_device(self.device, self.registry)
             return open_built(self.path, self.built, device, cache, progress, self.registry)
-        if self.built and progress:
+        if self.built and progress and self.fusing == "measured":
             progress(f"{self.path} was built with other settings, so its graph is built again")
         with self.doubting_shapes():
-            return trtx.compile(self.graph, fallback=self.fallback, registry=self.registry, **common, **self.options)
+            return compile_with(
+                self.fusing, self.graph, fallback=self.fallback, registry=self.registry, **common, **self.options
+            )
 
     @contextmanager
     def doubting_shapes(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ from trtx_deploy._locate import locate
 from trtx_deploy._progress import Progress, timed_progress
 from trtx_deploy._ranges import Ranges, with_finite_data
 from trtx_deploy._windows import Deviation, Judged, Windows
-from trtx_deploy._words import counted, device_words, overflow_remedy
+from trtx_deploy._words import counted, device_words, overflow_remedy, region_words
 
 _LISTED_OPS = 12
 
@@ -44,11 +44,11 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     if overflow:
         say(f"{overflow} So these answers come from a build in fp32.", "yellow")
     worst = _mismatch(actual, goal.right, bound)
-    if worst is None and overflow and not _is_right_in_fp16(job, goal, folder, progress):
+    if worst is None and overflow and not _is_right_in_fp16(job.fused_like(model), goal, folder, progress):
         return False
     if worst is None and not overflow and goal.logits:
         say("The last op saturates, which can hide a fault. Before it:")
-        job = job.with_graph(job.graph.with_outputs(goal.logits))
+        job = job.with_graph(job.graph.with_outputs(goal.logits)).fused_like(model)
         with quiet_fallbacks(), job.model(progress) as model:
             actual = raw_results(job, model)
         worst = _mismatch(actual, goal.right, bound)
@@ -92,7 +92,8 @@ def _is_right_in_fp16(job: Job, goal: Goal, folder: Path, progress: Progress) ->
         _report_ops(windows, found)
         _write_case(windows, found, model, folder)
     elif overflow:
-        say("So a converter or a rewrite overflows inside, though no op's result shows it.")
+        suspect = "a fused kernel, a converter" if model.program.fused else "a converter"
+        say(f"So {suspect} or a rewrite overflows inside, though no op's result shows it.")
     if not found:
         say(overflow_remedy(job))
     return not found and not overflow
@@ -113,14 +114,23 @@ def _mismatch(actual: Mapping[str, Array], right: Mapping[str, Array], bound: fl
 def _diagnose(
     job: Job, model: Model, actual: Mapping[str, Array], worst: str, folder: Path, progress: Progress
 ) -> None:
+    job, program, is_fused = job.fused_by("none"), model.program, False
     with model.device.activate():
         windows = Windows(job, progress)
     whole = windows.deviations(job, actual)
-    found = locate(windows, model.program, beyond_rounding=any(one.wrong for one in whole.values()))
-    if found is None:
-        _report_no_op(job, whole[worst])
-    else:
+    if model.program.fused and job.settings.precision == "fp16":
+        progress("Trying the model without its fused kernels")
+        with quiet_fallbacks(), job.model(cache=False) as layers:
+            program, unfused = layers.program, windows.deviations(job, raw_results(job, layers))
+        is_fused = any(one.wrong and not unfused[name].wrong for name, one in whole.items())
+        windows.fuse_by("guessed" if is_fused else "none")
+    found = locate(windows, program, beyond_rounding=any(one.wrong for one in whole.values()))
+    if found is not None:
         _report_ops(windows, found)
+    if is_fused:
+        _report_fused(model, found)
+    elif found is None:
+        _report_no_op(job, whole[worst])
     if windows.unbuilt:
         say(f"This is not certain: {counted(len(windows.unbuilt), 'part')} could not be tried. {windows.unbuilt[0]}")
     if found is not None:
@@ -152,6 +162,13 @@ def _report_ops(windows: Windows, found: Judged) -> None:
     settings = found.job.settings
     if any(outside_range(values, settings.dtype) for values in computed):
         say(f"Some of its values lie outside {settings.precision}'s range. {_widening_advice(found.job)}")
+
+
+def _report_fused(model: Model, found: Judged | None) -> None:
+    say("\nA fused kernel is at fault: TensorRT's layers are right. `--kernels never` builds with those alone.", "red")
+    if found is None:
+        say("No part goes wrong when it is fused by itself. The model's fused regions:")
+        columns([(region_words(step.ops),) for step in model.program.fused])
 
 
 def _summary(values: Array) -> tuple[str, str]:

@@ -52,7 +52,7 @@ class Search:
 
     def __init__(self, job: Job, plain: Model | BarePlan, max_error: float | None, progress: Progress) -> None:
         self._job, self._progress = job, progress
-        self.built = plain
+        self.built, self._may_fuse = plain, bool(plain.program.fused)
         self.kept: Sequence[Op] = ()
         self.goal = Goal.of(job, plain.device, max_error, progress)
         self._bounds: dict[str, float] = {}
@@ -74,9 +74,14 @@ class Search:
         self._progress(f"In the plain build, {self.plain}. Looking for ops to keep in fp32, which --shape alone skips")
         ranges = Ranges(self._job)
         self._choices = ranges.choices()
+        if self.built.program.fused:
+            del self._tried[()]
+            if self._passes(()):
+                return True
         first = ranges.first_overflow()  # often enough by itself, since fp32 spreads
         if any(map(self._passes, ([first[0]] if first else [], ranges.outside(), self._choices))):
             self._shrink()
+            self._fuse()
             return True
         self.widest = self._tried[tuple(self._choices)]
         return False
@@ -97,11 +102,26 @@ class Search:
                 if not self._passes([*self.kept[:start], *self.kept[start + length :]]):
                     start += length
 
+    def _fuse(self) -> None:
+        """Measuring fused kernels takes too long for each trial, so only the best is built with them, if they pass."""
+        if not isinstance(self.built, Model) or not self._may_fuse:
+            return
+        job = self._keeping(self.kept)
+        with quiet_fallbacks():
+            built = job.model(self._progress, cache=False)
+        measured = self._measure(job, built, whole=False) if built.program.fused else None
+        if measured and self._is_within(measured):
+            built, self.built, self.measured = self.built, built, measured
+        built.close()
+
+    def _keeping(self, kept: Sequence[Op]) -> Job:
+        return self._job.with_options(keep_fp32=[*self._job.settings.keep_fp32, *(op.writes[0] for op in kept)])
+
     def _passes(self, kept: Sequence[Op]) -> bool:
         """Each set that passes is smaller than the one before, and so becomes the best."""
         if tuple(kept) in self._tried:
             return False
-        job = self._job.with_options(keep_fp32=[*self._job.settings.keep_fp32, *(op.writes[0] for op in kept)])
+        job = self._keeping(kept).fused_by("none")
         built = None
         try:
             with quiet_fallbacks():
@@ -127,7 +147,7 @@ class Search:
             if not whole and not self._is_within(Measured(errors)):
                 return Measured(errors)
             if isinstance(built, Model) and logits:
-                before = job.with_graph(job.graph.with_outputs(logits))
+                before = job.with_graph(job.graph.with_outputs(logits)).fused_like(built)
                 if is_plain := built is self.built:
                     self._progress("Checking the tensor before the last op, which saturates")
                 with quiet_fallbacks(), before.model(cache=is_plain) as model:

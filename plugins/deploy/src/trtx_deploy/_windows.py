@@ -7,7 +7,7 @@ import numpy as np
 
 from trtx import Array, Graph, Op, TensorType, TrtxError
 from trtx.ext import BFLOAT16, Range, evaluate, graph_after, is_float
-from trtx.tooling import DEFAULT_RTOL, choose_profile
+from trtx.tooling import DEFAULT_RTOL, Fusing, choose_profile
 from trtx_deploy._direct import quiet_fallbacks, raw_results
 from trtx_deploy._error import relative_error
 from trtx_deploy._job import Job
@@ -64,6 +64,10 @@ class Windows:
         self._recomputed = (from_sizes | self.constants) - self.graph.weights.keys()
         self._writer = {name: op for op in self.graph.ops for name in op.writes}
         self._judged: dict[object, Judged] = {}
+
+    def fuse_by(self, fusing: Fusing) -> None:
+        """How parts are built, before any is judged."""
+        self._job = self._job.fused_by(fusing)
 
     def ends(self, ops: Sequence[Op], *, sizes: bool = False) -> list[str]:
         """The tensors of these ops that the rest of the model needs."""

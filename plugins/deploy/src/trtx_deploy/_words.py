@@ -1,5 +1,7 @@
 """Phrases that several commands use."""
 
+from collections.abc import Sequence
+
 from trtx.ext import Device, Program
 from trtx_deploy._job import Job
 from trtx_deploy._ranges import with_finite_data
@@ -21,7 +23,12 @@ def overflow_remedy(job: Job) -> str:
 
 def partition_words(program: Program) -> str:
     engines, kernels = counted(len(program.engines), "engine"), counted(len(program.kernels), "kernel")
-    return f"{engines}, {kernels}, {counted(len(program.fallbacks), 'op')} on the host"
+    fused = f"{counted(len(program.fused), 'fused region')}, " * bool(program.fused)
+    return f"{engines}, {kernels}, {fused}{counted(len(program.fallbacks), 'op')} on the host"
+
+
+def region_words(ops: Sequence[str]) -> str:
+    return f"{counted(len(ops), 'op')}, from {ops[0]} to {ops[-1]}" if len(ops) > 1 else ops[0]
 
 
 def size_words(count: int) -> str:

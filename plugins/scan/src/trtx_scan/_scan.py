@@ -181,7 +181,9 @@ class Scan:
         return table, result
 
     def _attempt(self, table: Table) -> Result:
-        return self._run(Trial(make_cases(table)[0], table["precisions"][0], table["shapes"][0], audit=false_trait))
+        trial = Trial(make_cases(table)[0], table["precisions"][0], table["shapes"][0], audit=false_trait)
+        # Measuring would be slow, and a fused kernel that won would cover for the converter.
+        return self._run(replace(trial, fusing="guessed" if self._options.kernels == "always" else "none"))
 
     def _excuse(self, program: Program, result: Result) -> str:
         """Why a result says nothing about the converter, or nothing."""
