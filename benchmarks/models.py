@@ -1,6 +1,7 @@
 """One model on both sides. Each function runs in a process of its own."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver
+from floor import work_of
 from isolation import Figures
 from loops import Loop, fastest_loop
 from peer import Peer, use_gpu
 from recipes import peer_stem
 from seeded import sample_inputs
 from timers import checked_error, interleaved, wall
-from workloads import Workload, built, read_arrays, write_arrays
+from workloads import Shape, Workload, built, ours, read_arrays, write_arrays
 
 import trtx
 from trtx import Array, Graph, Op
@@ -25,11 +27,11 @@ _COPIES = 4
 Inputs = dict[str, Array]
 
 
-def inputs_for(workload: Workload, graph: Graph, work: Path) -> Inputs:
+def inputs_for(workload: Workload, graph: Graph, work: Path, shape: Shape) -> Inputs:
     """A trained model gets its own sample, repeated to fill the shape: noise would leave it nothing to find."""
     if not (sample := workload.folder(work) / "inputs.npz").exists():
-        return sample_inputs(graph, workload.shape, seed=1)
-    return {name: tiled(array, workload.shape) for name, array in read_arrays(sample).items()}
+        return sample_inputs(graph, shape, seed=1)
+    return {name: tiled(array, shape) for name, array in read_arrays(sample).items()}
 
 
 def tiled(array: Array, shape: tuple[int, ...]) -> Array:
@@ -43,6 +45,19 @@ def inputs_file(work: Path, name: str) -> Path:
 
 def reference_file(work: Path, name: str) -> Path:
     return built(work, f"{name}.reference.npz")
+
+
+def model_file(work: Path, name: str) -> Path:
+    return ours(work, f"{name}.trtx")
+
+
+def before_nms_file(work: Path, name: str) -> Path:
+    return ours(work, f"{name}.before_nms.npz")
+
+
+def use_caches(folder: Path) -> None:
+    """Those of trtx and of the driver, for this process and its children. It must not have used the GPU yet."""
+    os.environ.update(TRTX_CACHE_DIR=str(folder / "cache"), CUDA_CACHE_PATH=str(folder / "driver"))
 
 
 def _device_bytes() -> int:
@@ -74,57 +89,97 @@ def _compared(workload: Workload, graph: Graph) -> Graph:
     return graph.with_outputs([*_nms(graph).inputs["BBoxes"], *_nms(graph).inputs["Scores"]])
 
 
-def cold_start(workload: Workload, work: Path) -> Figures:
-    """From the model's files to the first result, with an empty cache."""
-    inputs = inputs_for(workload, trtx.load(workload.folder(work)), work)
-    start = time.perf_counter()
-    model = trtx.compile(workload.folder(work), precision="fp16", shapes={n: x.shape for n, x in inputs.items()})
-    model.run(inputs)
-    seconds = time.perf_counter() - start
-    model.save(built(work, f"{workload.name}.trtx"))
-    model.close()
-    write_arrays(inputs_file(work, workload.name), inputs)
-    return {"cold_s": round(seconds, 2)}
+def _shapes(inputs: Inputs) -> dict[str, Shape]:
+    return {name: array.shape for name, array in inputs.items()}
 
 
-def check_ours(workload: Workload, work: Path) -> Figures:
-    """Saves the reference's outputs, and holds trtx to them."""
+def write_inputs(workload: Workload, work: Path) -> Figures:
+    graph = trtx.load(workload.folder(work))
+    write_arrays(inputs_file(work, workload.name), inputs := inputs_for(workload, graph, work, workload.shape))
+    return {"work": work_of(graph, _shapes(inputs))}
+
+
+def write_reference(workload: Workload, work: Path) -> Figures:
     graph, inputs = _compared(workload, trtx.load(workload.folder(work))), read_arrays(inputs_file(work, workload.name))
-    right = trtx.reference(graph, inputs)
-    write_arrays(reference_file(work, workload.name), right)
-    model = trtx.compile(graph, precision="fp16", shapes={name: x.shape for name, x in inputs.items()})
-    return {"trtx_error": checked_error("trtx", model.run(inputs).values(), right.values())}
+    write_arrays(reference_file(work, workload.name), trtx.reference(graph, inputs))
+    return {}
 
 
-def compare(workload: Workload, work: Path, recipe: str) -> Iterator[Figures]:
-    """Time and memory. Nothing else may use the machine meanwhile."""
-    ours, theirs = built(work, f"{workload.name}.trtx"), peer_stem(work, workload.name, recipe)
+def build(workload: Workload, work: Path) -> Figures:
+    """Gives the seconds from the model's files to the first result."""
     inputs = read_arrays(inputs_file(work, workload.name))
     start = time.perf_counter()
-    model: Any = trtx.open(ours)
-    model.run(inputs)
+    with trtx.compile(workload.folder(work), precision="fp16", shapes=_shapes(inputs)) as model:
+        model.run(inputs)
+        seconds = time.perf_counter() - start
+        model.save(model_file(work, workload.name))
+    return {"build_s": round(seconds, 2)}
+
+
+def cold_start(workload: Workload, work: Path) -> Figures:
+    """With empty caches of its own, since models share kernels. Nothing else may use the machine meanwhile."""
+    shutil.rmtree(caches := ours(work, workload.name), ignore_errors=True)
+    use_caches(caches)
+    seconds = build(workload, work)["build_s"]
+    shutil.copytree(caches / "cache", ours(work, "cache"), dirs_exist_ok=True)
+    return {"cold_alone_s": seconds}
+
+
+def build_before_nms(workload: Workload, work: Path) -> Figures:
+    graph, inputs = _compared(workload, trtx.load(workload.folder(work))), read_arrays(inputs_file(work, workload.name))
+    with trtx.compile(graph, precision="fp16", shapes=_shapes(inputs)) as model:
+        write_arrays(before_nms_file(work, workload.name), model.run(inputs))
+    return {}
+
+
+def compare(workload: Workload, work: Path, recipe: str | None, profiles: Path) -> Iterator[Figures]:
+    """Time and memory, of trtx alone if the peer has no recipe. Nothing else may use the machine meanwhile."""
+    if (caches := ours(work, workload.name)).exists():
+        use_caches(caches)
+    file, inputs = model_file(work, workload.name), read_arrays(inputs_file(work, workload.name))
+    start = time.perf_counter()
+    model: Any = trtx.open(file)
+    outputs = model.run(inputs)
     yield {"warm_s": round(time.perf_counter() - start, 2)}
 
-    use_gpu()
-    peer = Peer.load(theirs)
-    loop = fastest_loop(peer, inputs)
-    loop({name: np.ones_like(x) for name, x in inputs.items()})  # so that a way which moves nothing is found out
-    checked_error("the peer", loop(inputs), read_arrays(reference_file(work, workload.name)).values())
-    yield {"gpu_us": interleaved({"trtx": model.executable.device_seconds, "peer": loop.device_seconds}, 50)}
+    right = read_arrays(reference_file(work, workload.name)).values()
+    outputs = read_arrays(before_nms_file(work, workload.name)) if workload.nms else outputs
+    yield {"trtx_error": checked_error("trtx", outputs.values(), right)}
+    del outputs
 
-    repeats = 8 if workload.shape[0] > 8 else 25
-    host = interleaved({"trtx": wall(partial(model.run, inputs)), "peer": wall(partial(loop, inputs))}, repeats)
-    yield {"host_us": host, "peer_way": str(loop.way)}
+    use_gpu()
+    on_gpu, calls = {"trtx": model.executable.device_seconds}, {"trtx": wall(partial(model.run, inputs))}
+    openers: dict[str, Callable[[], Callable[[Inputs], object]]] = {"trtx": lambda: trtx.open(file).run}
+    if recipe:
+        theirs = peer_stem(work, workload.name, recipe)
+        loop = fastest_loop(Peer.load(theirs), inputs)
+        loop({name: np.ones_like(x) for name, x in inputs.items()})  # so that a way which moves nothing is found out
+        checked_error("the peer", loop(inputs), right)
+        on_gpu["peer"], calls["peer"] = loop.device_seconds, wall(partial(loop, inputs))
+        openers = {"peer": lambda: Loop(Peer.load(theirs), inputs, loop.way), **openers}
+        yield {"peer_way": str(loop.way)}
+    yield {"gpu_us": interleaved(on_gpu, 50)}
+    yield {"host_us": interleaved(calls, 8 if workload.shape[0] > 8 else 25)}
 
     # The first model of each side stays open, so that neither is charged what a process sets up once.
-    _peers, peer_mib = _opened(lambda: Loop(Peer.load(theirs), inputs, loop.way), inputs)
-    _models, trtx_mib = _opened(lambda: trtx.open(ours).run, inputs)
-    yield {"memory_mib": {"peer": peer_mib, "trtx": trtx_mib}}
+    opened = {side: _opened(open_, inputs) for side, open_ in openers.items()}
+    yield {"memory_mib": {side: mib for side, (_, mib) in opened.items()}}
 
-    if workload.nms:
+    if workload.nms and recipe:
         yield {"peer_nms_us": _nms_time(_nms(model.graph), *loop(inputs))}
-    else:
-        yield {"polygraphy_us": _polygraphy_time(peer, inputs)}
+    yield profile(profiles, workload.name, model)
+
+
+def profile(log: Path, name: str, model: Any) -> Figures:
+    """Adds the time of each kernel of the last call to the log, and counts what trtx has chosen to run."""
+    rows = model.executable.attribute(10)
+    lines = [f"{seconds * 1e6:8.1f}  {kernel}  [{'; '.join(ops)}]" for kernel, ops, seconds in rows]
+    title = f"== {name}: {len(rows)} kernels, {sum(seconds for *_, seconds in rows) * 1e6:.0f} µs one by one"
+    with log.open("a", encoding="utf-8") as file:
+        print(title, *lines, "", sep="\n", file=file)
+    launches = sum(kernel.startswith("fused ") for kernel, *_ in rows)
+    counts = {"fused_launches": launches, "regions": len(model.program.fused), "engines": len(model.program.engines)}
+    return {"chosen": counts}
 
 
 def _nms_time(op: Op, boxes: Array, scores: Array) -> dict[str, float]:
@@ -132,12 +187,3 @@ def _nms_time(op: Op, boxes: Array, scores: Array) -> dict[str, float]:
 
     attrs = {"normalized": True, **op.attrs}
     return interleaved({"nms": wall(partial(nms_on_host, boxes, scores, attrs))}, 1, rounds=3)["nms"]
-
-
-def _polygraphy_time(peer: Peer, inputs: Inputs) -> dict[str, float]:
-    os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1"
-    from polygraphy.backend.trt import TrtRunner
-
-    with TrtRunner(peer.engine.create_execution_context(peer.config)) as runner:
-        fed = {name: inputs[name] for name in peer.inputs}
-        return interleaved({"runner": wall(partial(runner.infer, fed))}, 8)["runner"]

@@ -25,10 +25,15 @@ def use_gpu() -> Any:
 
 def build_plan(onnx_file: Path, shape_range: Sequence[Sequence[int]] | None = None) -> bytes:
     builder = trt.Builder(logger())
-    network, config = builder.create_network(), builder.create_builder_config()
+    network = builder.create_network()
     parser = trt.OnnxParser(network, logger())
     if not parser.parse_from_file(str(onnx_file)):
         raise RuntimeError(f"{onnx_file}: {parser.get_error(0)}")
+    return compiled(builder, network, shape_range)
+
+
+def compiled(builder: Any, network: Any, shape_range: Sequence[Sequence[int]] | None = None) -> bytes:
+    config = builder.create_builder_config()
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     config.num_compute_capabilities = 1  # as trtx does: it is worth a few percent
     config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import subprocess
 import venv
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 import onnx
 from narrowing import narrowed, slimmed
 from seeded import sample_inputs, write_seeded
-from workloads import RECIPES, VARYING, VARYING_NAME, WORKLOADS
+from workloads import RECIPES, VARYING, VARYING_NAME, WORKLOADS, Workload
 
 import trtx
 
@@ -27,6 +28,14 @@ def exporter(work: Path, suffix: str) -> Path:
         venv.create(work / name, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
     return python
+
+
+def source_folder(workload: Workload, models: Path, work: Path) -> Path:
+    if not workload.exported:
+        return models / workload.model
+    folder, script = work / "graphs" / workload.model, Path(__file__).with_name("export_graph.py")
+    subprocess.run([exporter(work, ".pdmodel"), script, workload.model, folder], check=True)
+    return folder
 
 
 def tune(source: Path, work: Path, name: str, shapes: Mapping[str, Sequence[int | str]]) -> None:
@@ -53,7 +62,9 @@ def main() -> None:
         if RECIPES[-1].onnx(work, workload.name).exists():
             continue
         print("Preparing", workload.name, flush=True)
-        graph_file = write_seeded(arguments.models / workload.model, workload.folder(work), (1, *workload.shape[1:]))
+        shutil.rmtree(work / "built", ignore_errors=True)  # the peer's engines and the references are of older files
+        source = source_folder(workload, arguments.models, work)
+        graph_file = write_seeded(source, workload.folder(work), (1, *workload.shape[1:]))
         graph, plain = trtx.load(graph_file), workload.folder(work) / "plain.onnx"
         cut = [name for op in graph.ops if "nms" in op.type for name in (*op.inputs["BBoxes"], *op.inputs["Scores"])]
         inputs = sample_inputs(graph, workload.shape)

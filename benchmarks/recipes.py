@@ -18,12 +18,13 @@ def peer_stem(work: Path, name: str, recipe: str) -> Path:
 def build_peer(
     work: Path, name: str, recipe: Recipe, inputs_file: Path, shape_range: Sequence[Sequence[int]] | None
 ) -> Figures:
-    """Saves its plan, its kernels and its outputs."""
+    """Saves its plan, its kernels and last its outputs, which show that it is built."""
     stem, inputs = peer_stem(work, name, recipe.name), read_arrays(inputs_file)
     use_gpu()
     peer = Peer(build_plan(recipe.onnx(work, name), shape_range), largest=shape_range[2] if shape_range else None)
-    write_arrays(stem.with_suffix(".npz"), dict(zip(peer.outputs, Loop(peer, inputs)(inputs), strict=True)))
+    outputs = dict(zip(peer.outputs, Loop(peer, inputs)(inputs), strict=True))
     peer.save(stem)
+    write_arrays(stem.with_suffix(".npz"), outputs)
     return {}
 
 

@@ -2,35 +2,56 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
+from statistics import geometric_mean, median
 
+from figures import (
+    COMPARED,
+    DETECTORS,
+    TUNED,
+    UNSEEN,
+    Json,
+    Target,
+    figure,
+    first_calls,
+    floors,
+    range_ratio,
+    ratio,
+    ratios,
+    targets_of,
+)
 from timers import LIMIT
-from workloads import WORKLOADS
+from workloads import COLD, RANGES, WORKLOADS, Workload
+
+from trtx.tooling import show_shape
 
 HERE = Path(__file__).parent
 PAGES = [HERE.parent / "docs" / "performance.md", HERE.parent / "README.md"]
 SIDES = ("trtx", "peer")
-Json = Mapping[str, Any]
+MISSING = "not measured"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows]]
-    return "\n".join(lines) if rows else "This has not been measured."
+    cells = [[MISSING if cell is None else str(cell) for cell in row] for row in [header, ["---"] * len(header), *rows]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells) if rows else "This has not been measured."
 
 
-def timed(spread: Json) -> str:
-    return "{median:.0f} ({p10:.0f}–{p90:.0f})".format_map(spread)  # noqa: RUF001
+def timed(spread: Json | None) -> str | None:
+    return "{median:.0f} ({p10:.0f}–{p90:.0f})".format_map(spread) if spread else None  # noqa: RUF001
 
 
-def error(value: float) -> str:
-    return f"{value:.4f}" if value <= LIMIT else f"**{value:.4f}**, over the limit"
+def number(value: float | None, digits: int = 2) -> str | None:
+    return None if value is None else f"{value:.{digits}f}"
 
 
-def ratio(sides: Json, ours: str = "trtx", theirs: str = "peer", of: str = "median") -> float:
-    return float(sides[ours][of] / sides[theirs][of])
+def error(value: float | None) -> str | None:
+    return number(value, 4) if value is None or value <= LIMIT else f"**{value:.4f}**, over the limit"
+
+
+def title(workload: Workload) -> str:
+    return f"{workload.model} {show_shape(workload.shape)}" + ", unseen" * (not workload.tuned)
 
 
 def having(results: Json, name: str, key: str) -> list[Json]:
@@ -38,57 +59,33 @@ def having(results: Json, name: str, key: str) -> list[Json]:
     return [row] if key in (row := results["rows"].get(name, {})) else []
 
 
-def models(results: Json, key: str, *, nms: bool = False) -> dict[str, Json]:
-    """The rows that have that figure, by their titles."""
-    return {
-        f"{workload.model} {'x'.join(map(str, workload.shape))}": row
-        for workload in WORKLOADS
-        for row in having(results, workload.name, key)
-        if workload.nms == nms
-    }
+def both(results: Json, workload: Workload, key: str) -> list[str | None]:
+    """Each side's time, and their ratio."""
+    times = (timed(figure(results, workload.name, key, side)) for side in SIDES)
+    return [*times, number(ratio(results, workload.name, key))]
 
 
-def ratios(results: Json, key: str) -> dict[str, float]:
-    return {name: ratio(row[key]) for name, row in models(results, key).items()}
+def chosen(results: Json, row: str) -> str | None:
+    counts = figure(results, row, "chosen")
+    return "{fused_launches}, {engines}".format_map(counts) if counts else None
 
 
-def over_polygraphy(results: Json) -> list[float]:
-    rows = models(results, "polygraphy_us").values()
-    return [row["host_us"]["trtx"]["median"] / row["polygraphy_us"]["median"] for row in rows]
-
-
-def kernels(results: Json) -> dict[str, Json]:
-    return {name: row for name, row in results["rows"].get("kernels_against_copy", {}).items() if name != "failed"}
+def outcome(target: Target) -> list[object]:
+    aim = "" if target.aim is None else target.aim
+    if not (measured := target.measured):
+        return [target.what, None, aim, ""]
+    result, whole = target.summary(measured), len(measured) == len(target.values)
+    verdict = "" if target.aim is None else "**missed**" if result > target.aim else "met" if whole else "met by those"
+    return [
+        target.what,
+        f"{result:.2f}" + f", from {len(measured)} of {len(target.values)}" * (not whole),
+        aim,
+        verdict,
+    ]
 
 
 def targets(results: Json) -> str:
-    gpu, host = (list(ratios(results, key).values()) for key in ("gpu_us", "host_us"))
-    starts, memory = (models(results, key).values() for key in ("warm_s", "memory_mib"))
-    crnn = [ratio(row["gpu_us"]) for row in having(results, "crnn_en-6", "gpu_us")]
-    copies = [ratio(row, "kernel", "copy") for row in kernels(results).values()]
-    stream = [ratio(row["host_us"], of="total_ms") for row in having(results, "varying_sizes", "host_us")]
-    mib = [row["memory_mib"]["trtx"] / row["memory_mib"]["peer"] for row in memory]
-    measures: list[tuple[str, Callable[[list[float]], float], list[float], float]] = [
-        ("GPU time over the peer's, the worst model", max, gpu, 1.03),
-        ("the same, geometric mean", geometric_mean, gpu, 0.85),
-        ("the same, crnn_en", max, crnn, 0.6),
-        ("NumPy to NumPy over the peer's loop, the worst model", max, host, 1.0),
-        ("NumPy to NumPy over Polygraphy, geometric mean", geometric_mean, over_polygraphy(results), 0.33),
-        ("yolo_box and split over a copy, the worst", max, copies, 1.5),
-        ("warm start over cold, the worst model", max, [row["warm_s"] / row["cold_s"] for row in starts], 0.25),
-        ("warm start in seconds, the worst model", max, [row["warm_s"] for row in starts], 2),
-        ("a stream of varying sizes over the peer", max, stream, 1.0),
-        ("device memory over the peer's, the worst model", max, mib, 1.1),
-    ]
-    return table(
-        ["measure", "result", "aim, at most", ""],
-        [
-            (what, f"{summary(values):.2f}", aim, "met" if summary(values) <= aim else "**missed**")
-            if values
-            else (what, "not measured", aim, "")
-            for what, summary, values, aim in measures
-        ],
-    )
+    return table(["measure", "result", "aim, at most", ""], [outcome(one) for one in targets_of(results, COLD)])
 
 
 def machine(results: Json) -> str:
@@ -100,59 +97,87 @@ def machine(results: Json) -> str:
     return "\n".join(lines)
 
 
-def gpu_times(results: Json) -> str:
+def on_gpu(results: Json, workloads: Sequence[Workload], sides: Sequence[str]) -> str:
+    def floor(workload: Workload) -> str | None:
+        return "{:.0f}, {:.0f}".format(*times) if (times := floors(results, workload)) else None
+
     return table(
-        ["model", "trtx", "peer", "ratio", "error: trtx", "peer", "the peer's recipe"],
+        ["model", *sides, "ratio", "floor: bytes, operations", "fused launches, engines"],
+        [[title(one), *both(results, one, "gpu_us"), floor(one), chosen(results, one.name)] for one in workloads],
+    )
+
+
+def gpu_times(results: Json) -> str:
+    return on_gpu(results, COMPARED, SIDES)
+
+
+def ceilings(results: Json) -> str:
+    for row in having(results, "ceilings", "bytes_per_second"):
+        return (
+            f"On this GPU a copy of 1 GiB reads and writes {row['bytes_per_second'] / 1e12:.2f} TB/s, and TensorRT's "
+            f"product of two 8192x8192 matrices\nin fp16 does {row['operations_per_second'] / 1e12:.0f} TFLOP/s."
+        )
+    return "This GPU's rates have not been measured."
+
+
+def errors(results: Json) -> str:
+    return table(
+        ["model", "error: trtx", "peer", "the peer's recipe"],
         [
-            [
-                name,
-                *(timed(row["gpu_us"][side]) for side in SIDES),
-                f"{ratio(row['gpu_us']):.2f}",
-                *(error(row[f"{side}_error"]) for side in SIDES),
-                row["peer_recipe"],
-            ]
-            for name, row in models(results, "gpu_us").items()
+            [title(one), *(error(row.get(f"{side}_error")) for side in SIDES), row.get("peer_recipe")]
+            for one in WORKLOADS
+            for row in having(results, one.name, "trtx_error")
         ],
     )
 
 
 def host_times(results: Json) -> str:
     return table(
-        ["model", "trtx", "the peer's loop", "ratio", "its fastest way", "Polygraphy"],
-        [
-            [
-                name,
-                *(timed(row["host_us"][side]) for side in SIDES),
-                f"{ratio(row['host_us']):.2f}",
-                row["peer_way"],
-                timed(row["polygraphy_us"]) if "polygraphy_us" in row else "not measured",
-            ]
-            for name, row in models(results, "host_us").items()
-        ],
+        ["model", "trtx", "the peer's loop", "ratio", "its fastest way"],
+        [[title(one), *both(results, one, "host_us"), figure(results, one.name, "peer_way")] for one in COMPARED],
     )
 
 
 def detectors(results: Json) -> str:
-    return table(
-        ["model", "GPU: trtx, with NMS", "peer, without", "call: trtx, with NMS", "peer, without", "NMS on the host"],
-        [
-            [
-                name,
-                *(timed(row[kind][side]) for kind in ("gpu_us", "host_us") for side in SIDES),
-                f"{row['peer_nms_us']['median']:.0f}" if "peer_nms_us" in row else "not measured",
-            ]
-            for name, row in models(results, "host_us", nms=True).items()
-        ],
-    )
+    calls = [
+        [title(one), *both(results, one, "host_us"), number(figure(results, one.name, "peer_nms_us", "median"), 0)]
+        for one in DETECTORS
+    ]
+    header = ["model", "a call: trtx, with NMS", "peer, without", "ratio", "NMS on the host"]
+    return f"{on_gpu(results, DETECTORS, ['GPU: trtx, with NMS', 'peer, without'])}\n\n{table(header, calls)}"
+
+
+def ranges(results: Json) -> str:
+    times, calls, notes = [], [], []
+    for one in RANGES:
+        span = f"{show_shape(one.range[0])} to {show_shape(one.range[2])}"
+        sides = (timed(figure(results, one.name, "gpu_us", side)) for side in ("range", "one_shape"))
+        times.append([title(one.workload), span, *sides, number(range_ratio(results, one)), chosen(results, one.name)])
+        for row in having(results, one.name, "first_call_ms"):
+            first = [ms for ms in first_calls(results, [one]) if ms is not None]
+            summaries = (number(summary(first), 1) for summary in (median, max))
+            calls.append([one.workload.model, *summaries, row["host_mib"], error(row["trtx_error"])])
+        if figure(results, one.name, "specialised") is False:
+            notes.append(f"TensorRT was still specialising {one.workload.model} when the time for that ran out.")
+    tables = [
+        table(["model", "range", "built for it", "for one shape", "ratio", "fused launches, engines"], times),
+        table(["model", "a first call, ms: median", "worst", "host MiB kept for each", "error"], calls) * bool(calls),
+    ]
+    return "\n\n".join(filter(None, [*tables, " ".join(notes)]))
 
 
 def starts_and_memory(results: Json) -> str:
     return table(
         ["model", "cold, s", "warm, s", "MiB: trtx", "peer"],
         [
-            [name, row["cold_s"], row["warm_s"], *(f"{row['memory_mib'][side]:.0f}" for side in SIDES)]
-            for nms in (False, True)
-            for name, row in models(results, "memory_mib", nms=nms).items()
+            [
+                title(one),
+                row.get("cold_alone_s", None if one.name in COLD else ""),
+                row["warm_s"],
+                *(number(figure(results, one.name, "memory_mib", side), 0) for side in SIDES),
+            ]
+            for one in WORKLOADS
+            for row in having(results, one.name, "warm_s")
         ],
     )
 
@@ -169,7 +194,9 @@ def varying_sizes(results: Json) -> str:
         for row in having(results, "varying_sizes", key):
             stream = "{count} images of {distinct} sizes".format_map(row)
             totals = (f"{row[key][side]['total_ms']:.0f}" for side in SIDES)
-            lines.append([f"{stream}, {what}, ms", *totals, f"{ratio(row[key], of='total_ms'):.2f}"])
+            lines.append(
+                [f"{stream}, {what}, ms", *totals, number(ratio(results, "varying_sizes", key, of="total_ms"))]
+            )
             lines.append(["one of them, µs", *(timed(row[key][side]) for side in SIDES), ""])
     notes = []
     for row in having(results, "varying_sizes", "host_us"):
@@ -177,16 +204,13 @@ def varying_sizes(results: Json) -> str:
         notes.append(f"The peer's recipe is {row['peer_recipe']}.")
         if not row["specialised"]:
             notes.append("TensorRT was still specialising when the time for that ran out, which can slow either side.")
-    for row in having(results, "new_sizes", "trtx"):
-        lines.append(["the first call at a new size, s", *(row[side]["seconds"] for side in SIDES), ""])
-        lines.append(["the host memory that it keeps, MiB", *(row[side]["host_mib"] for side in SIDES), ""])
     return "\n\n".join(filter(None, [table(["ppocrv3_det", *SIDES, "ratio"], lines), " ".join(notes)]))
 
 
 def kernel_times(results: Json) -> str:
-    sides = ("kernel", "layers", "copy")
-    rows = kernels(results).items()
-    return table(["op", *sides], [[name, *(timed(row[side]) for side in sides)] for name, row in rows])
+    sides, rows = ("kernel", "layers", "copy"), results["rows"].get("kernels_against_copy", {})
+    ops = {name: row for name, row in rows.items() if isinstance(row, dict)}
+    return table(["op", *sides], [[name, *(timed(row[side]) for side in sides)] for name, row in ops.items()])
 
 
 def load(soak: Json) -> str:
@@ -210,35 +234,38 @@ def load(soak: Json) -> str:
 
 
 def headline(results: Json) -> str:
-    def summary(key: str) -> str:
-        values = ratios(results, key).values()
-        extremes = f"from {min(values):.2f} to {max(values):.2f}"
-        return f"**{geometric_mean(values):.2f}** over {len(values)} workloads, {extremes}"
+    def summary(workloads: Sequence[Workload], key: str) -> str:
+        if not (values := [value for value in ratios(results, workloads, key) if value is not None]):
+            return MISSING
+        count = f"{len(values)} of " * (len(values) < len(workloads)) + str(len(workloads))
+        return f"**{geometric_mean(values):.2f}** over {count} workloads, from {min(values):.2f} to {max(values):.2f}"
 
-    lines = []
-    if ratios(results, "gpu_us"):
-        lines.append(f"On the GPU: {summary('gpu_us')}.")
-    if ratios(results, "host_us"):
-        lines.append(f"From NumPy to NumPy, against a hand-written loop with its best transfers: {summary('host_us')}.")
-    if polygraphy := over_polygraphy(results):
-        lines.append(f"From NumPy to NumPy, against Polygraphy: {geometric_mean(polygraphy):.2f}.")
-    for row in having(results, "varying_sizes", "gpu_us"):
-        gpu, host = (ratio(row[key], of="total_ms") for key in ("gpu_us", "host_us"))
-        lines.append(f"For images of varying sizes: **{gpu:.2f}** on the GPU, and {host:.2f} from NumPy to NumPy.")
+    def names(workloads: Sequence[Workload]) -> str:
+        return ", ".join(dict.fromkeys(workload.model for workload in workloads))
+
+    lines = [
+        f"On the GPU, for the models that trtx was tuned on: {summary(TUNED, 'gpu_us')}. These are {names(TUNED)}.",
+        f"On the GPU, for models that it was not tuned on: {summary(UNSEEN, 'gpu_us')}. These are {names(UNSEEN)}.",
+        f"From NumPy to NumPy, against a hand-written loop with its best transfers: {summary(COMPARED, 'host_us')}.",
+    ]
+    if having(results, "varying_sizes", "gpu_us"):
+        gpu, host = (number(ratio(results, "varying_sizes", key, of="total_ms")) for key in ("gpu_us", "host_us"))
+        lines.append(f"For a stream of varying sizes, tuned on: **{gpu}** on the GPU, and {host} from NumPy to NumPy.")
     return (
         f"trtx's time over that of paddle2onnx with the same TensorRT, in fp16 on {results['machine']['device']}, "
-        "as geometric means:\n\n" + "\n".join(f"- {line}" for line in lines)
+        "as geometric means:\n\n" + "\n".join(textwrap.fill(f"- {line}", 120, subsequent_indent="  ") for line in lines)
     )
 
 
-def figures(results: Json, soak: Json) -> dict[str, str]:
-    parts = (machine, targets, gpu_times, host_times, detectors, starts_and_memory, kernel_times, headline)
-    return {"load": load(soak), **{part.__name__: part(results) for part in (*parts, uint8_images, varying_sizes)}}
+def texts_of(results: Json, soak: Json) -> dict[str, str]:
+    models = (gpu_times, ceilings, errors, host_times, detectors, ranges, starts_and_memory)
+    parts = (machine, targets, *models, kernel_times, uint8_images, varying_sizes, headline)
+    return {"load": load(soak), **{part.__name__: part(results) for part in parts}}
 
 
 def filled(page: Path) -> str:
     """The page, with what stands between `<!-- NAME -->` and `<!-- end -->` written anew."""
-    texts = figures(*(json.loads((HERE / name).read_text("utf-8")) for name in ("results.json", "soak.json")))
+    texts = texts_of(*(json.loads((HERE / name).read_text("utf-8")) for name in ("results.json", "soak.json")))
     return re.sub(
         r"(<!-- (\w+) -->\n).*?<!-- end -->",
         lambda found: f"{found[1]}{texts[found[2]]}\n<!-- end -->",
@@ -251,16 +278,19 @@ def draw(by_model: Mapping[str, float], path: Path) -> None:
     from matplotlib import pyplot
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "trtx"})
-    figure, axes = pyplot.subplots(figsize=(8, 4), layout="constrained")
+    chart, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
     names = sorted(by_model, key=by_model.__getitem__, reverse=True)
     axes.bar_label(axes.barh(names, [by_model[name] for name in names]), fmt="%.2f", padding=-30, color="white")
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xlabel("GPU time of trtx over that of the ONNX route (less is better)")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None})
+    chart.savefig(path, metadata={"Date": None})
 
 
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(filled(page), "utf-8")
-    draw(ratios(json.loads((HERE / "results.json").read_text("utf-8")), "gpu_us"), PAGES[0].with_suffix(".svg"))
+    by_title = zip(
+        map(title, COMPARED), ratios(json.loads((HERE / "results.json").read_bytes()), COMPARED, "gpu_us"), strict=True
+    )
+    draw({name: value for name, value in by_title if value is not None}, PAGES[0].with_suffix(".svg"))

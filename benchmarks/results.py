@@ -19,6 +19,10 @@ class Results:
         rows = earlier["rows"] if earlier.get("machine") == machine else {}
         self._rows: dict[str, Figures] = {name: row for name, row in rows.items() if name in kept}
 
+    def retry(self, name: str) -> None:
+        """Forget that the row failed. It keeps its figures."""
+        self.row(name).pop("failed", None)
+
     def row(self, name: str) -> Figures:
         return self._rows.get(name, {})
 

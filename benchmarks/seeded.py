@@ -4,6 +4,7 @@ The graph is run once through the references, and each layer's weights are scale
 activations stay near unit size, and the outputs depend on the input.
 """
 
+import math
 import shutil
 import struct
 from collections.abc import Mapping, Sequence
@@ -15,19 +16,34 @@ import trtx_paddle
 from trtx import Array, Graph, Op
 from trtx.ext import evaluate, installed
 
-_MATRICES = ("Filter", "Y")
+_MATRICES = ("Filter", "Y", "W")
 _LEVELS = np.array([-3, -1, 1, 3], np.float32)  # few values, so that the files compress well
+_LARGE_MODEL, _PERIOD = 2**26, 32749
+"""The matrices of a model with more weights than that repeat with this prime period, so that it compresses too."""
 _FLOAT32 = 5  # in Paddle's numbering
 
 
 def sample_inputs(graph: Graph, shape: Sequence[int], seed: int = 0) -> dict[str, Array]:
-    """Images of smooth patches and noise, and the sizes and scales that detectors take beside them."""
+    """Images of smooth patches and noise, and the sizes and scales that detectors take beside them, or tokens."""
     rng = np.random.default_rng(seed)
+    if all(type_.dtype.kind == "i" for type_ in graph.inputs.values()):
+        return _tokens(graph, shape, rng)
     batch, channels, height, width = shape
     patches = rng.normal(size=(batch, channels, -(-height // 16), -(-width // 16))).repeat(16, 2).repeat(16, 3)
     image = 0.8 * patches[:, :, :height, :width] + 0.6 * rng.normal(size=shape)
     beside = {"im_shape": np.tile([height, width], (batch, 1)), "scale_factor": np.tile([0.5, 0.25], (batch, 1))}
     return {name: beside.get(name, image).astype(np.float32) for name in graph.inputs}
+
+
+def _tokens(graph: Graph, shape: Sequence[int], rng: np.random.Generator) -> dict[str, Array]:
+    """Rows of the tables that the inputs index. Each text fills half its length or more, and is padded with 0."""
+    batch, length = shape
+    is_text = np.arange(length) < rng.integers(length // 2, length + 1, (batch, 1))
+    tables = {op.inputs["Ids"][0]: op.inputs["W"][0] for op in graph.ops if op.type.startswith("lookup_table")}
+    return {
+        name: (rng.integers(0, len(graph.weights[tables[name]]), shape) * is_text).astype(type_.dtype)
+        for name, type_ in graph.inputs.items()
+    }
 
 
 def seeded_weights(folder: Path, shape: Sequence[int], seed: int = 0) -> dict[str, Array]:
@@ -38,10 +54,11 @@ def seeded_weights(folder: Path, shape: Sequence[int], seed: int = 0) -> dict[st
     graph = trtx_paddle.load(folder, weights=weights)
     values = {**graph.weights, **sample_inputs(graph, shape, seed)}
     fitted: set[str] = set()
+    period = _PERIOD if sum(array.size for array in weights.values()) > _LARGE_MODEL else _LARGE_MODEL
     for op in graph.ops:
         free = {slot: names[0] for slot, names in op.inputs.items() if names[0] in weights.keys() - fitted}
         fitted.update(free.values())
-        _fit(op, free, values, rng)
+        _fit(op, free, values, rng, period)
         values.update(_run(op, values))
     return {name: np.asarray(values.get(name, weights[name]), types[name].dtype) for name in types}
 
@@ -50,13 +67,13 @@ def _run(op: Op, values: Mapping[str, Array]) -> dict[str, Array]:
     return evaluate(installed().converters[op.type], op, values.__getitem__)
 
 
-def _fit(op: Op, free: Mapping[str, str], values: dict[str, Array], rng: np.random.Generator) -> None:
+def _fit(op: Op, free: Mapping[str, str], values: dict[str, Array], rng: np.random.Generator, period: int) -> None:
     for slot, name in free.items():
         shape = values[name].shape
         if slot == "Y" and op.type.startswith("matmul") and len(shape) == 1:
             values[name] = np.arange(shape[0], dtype=np.float32)  # a detector's bins: distances are not negative
-        elif slot in _MATRICES and ("conv" in op.type or op.type.startswith(("matmul", "mul"))):
-            values[name] = rng.choice(_LEVELS, shape)
+        elif slot in _MATRICES and ("conv" in op.type or op.type.startswith(("matmul", "mul", "lookup_table"))):
+            values[name] = np.resize(rng.choice(_LEVELS, min(math.prod(shape), period)), shape)
             values[name] = values[name] / np.float32(_rms(_run(op, values)[op.writes[0]]))
         elif slot == "Scale" or op.type in ("elementwise_mul", "elementwise_div"):
             values[name] = rng.uniform(0.8, 1.2, shape).astype(np.float32)

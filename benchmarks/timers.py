@@ -61,14 +61,9 @@ def settle(run_every_size: Callable[[], object], seconds: float) -> bool:
         run_every_size()
         if not _is_busy():
             return True
-        wait_until_idle(deadline - time.monotonic())
+        while time.monotonic() < deadline and _is_busy():
+            pass
     return False
-
-
-def wait_until_idle(seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and _is_busy():
-        pass
 
 
 def _is_busy() -> bool:

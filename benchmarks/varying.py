@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from isolation import Figures
 from loops import Loop, fastest_loop
 from models import Inputs, inputs_file, reference_file, tiled
 from peer import Peer, use_gpu
 from recipes import peer_stem
-from timers import checked_error, sampled, settle, spread, wait_until_idle
+from timers import checked_error, sampled, settle, spread
 from workloads import VARYING, VARYING_NAME, VARYING_RANGE, built, read_arrays, write_arrays
 
 import trtx
@@ -23,8 +22,7 @@ from trtx import Array
 Size = tuple[int, int]
 Side = Callable[[Size], list[Array]]
 _RANDOM = np.random.default_rng(0)
-_DRAWN = [(int(height), int(width)) for height, width in _RANDOM.integers(5, 31, (14, 2)) * 32]
-SIZES, _NEW_SIZES = _DRAWN[:12], _DRAWN[12:]
+SIZES = [(int(height), int(width)) for height, width in _RANDOM.integers(5, 31, (12, 2)) * 32]
 _STREAM = [SIZES[index % len(SIZES)] for index in _RANDOM.permutation(16 * len(SIZES))]
 _WARM_PASSES, _TIMED_PASSES = 2, 3
 
@@ -149,24 +147,3 @@ def _error(side: str, run: Side, work: Path) -> float:
     right = [array.ravel() for size in SIZES for array in read_arrays(reference_file(work, _name(size))).values()]
     got = [array.flatten() for size in SIZES for array in run(size)]
     return checked_error(side, [np.concatenate(got)], [np.concatenate(right)])
-
-
-def new_sizes(work: Path, recipe: str) -> Figures:
-    """The first call at sizes that neither side has met."""
-    model = _model(work)
-    use_gpu()
-    peer = _peer(work, recipe)
-    sides: dict[str, Callable[[Inputs], object]] = {"trtx": model.run, "peer": lambda x: Loop(peer, x)(x)}
-    for run in sides.values():
-        run(read_arrays(inputs_file(work, VARYING_NAME)))
-    costs = {side: [_cost(run, _image(work, size)) for size in _NEW_SIZES] for side, run in sides.items()}
-    means = {side: np.mean(costs[side], axis=0).tolist() for side in sides}
-    return {side: {"seconds": round(seconds, 2), "host_mib": round(mib)} for side, (seconds, mib) in means.items()}
-
-
-def _cost(run: Callable[[Inputs], object], image: Inputs) -> tuple[float, float]:
-    """The seconds of a call, and the MiB of host memory that it keeps."""
-    wait_until_idle(5)
-    before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    run(image)
-    return time.perf_counter() - start, (psutil.Process().memory_info().rss - before) / 2**20

@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import json
 import os
+import re
 import sys
 import time
 from types import SimpleNamespace
@@ -12,9 +13,13 @@ import numpy as np
 import pytest
 import report
 import timers
+from floor import work_of
 from isolation import isolated
 from results import Results
-from workloads import RECIPES
+from workloads import BATCH_RANGE, COLD, RANGES, RECIPES, WORKLOADS
+
+from trtx import Graph, Op, TensorType
+from trtx.tooling import show_shape
 
 
 def memory(address, nbytes):
@@ -106,8 +111,8 @@ def pretended(monkeypatch):
         nptype=np.dtype,
     )
     yield loaded
-    for name in vars(loaded):
-        del sys.modules[name]
+    for name in (*vars(loaded), "schedule", "models", "ranges", "ceilings", "extras", "varying"):
+        sys.modules.pop(name, None)
 
 
 def test_every_way_moves_all_of_each_new_input(pretended):
@@ -187,13 +192,116 @@ def test_rows_that_are_not_measured_again_stay_only_on_the_same_machine(tmp_path
     assert json.loads(file.read_text())["rows"] == {"b": {"x": 5}}
 
 
+def texts(rows):
+    results = {"machine": {"device": "A", "tensorrt": "B", "cores": 1}, "rows": rows}
+    return report.texts_of(results, json.loads((report.HERE / "soak.json").read_text("utf-8")))
+
+
+def times(**medians):
+    return {side: dict.fromkeys(("median", "p10", "p90"), us) for side, us in medians.items()}
+
+
 def test_the_report_says_what_is_missed_missing_and_over_the_limit():
-    times = {side: dict.fromkeys(("median", "p10", "p90"), us) for side, us in {"trtx": 132, "peer": 100}.items()}
-    row = {"gpu_us": times, "trtx_error": 0.001, "peer_error": 0.044, "peer_recipe": "fp16", "failed": "compare"}
-    results = {"machine": {"device": "A", "tensorrt": "B", "cores": 1}, "rows": {"ppliteseg-1": row}}
-    texts = report.figures(results, json.loads((report.HERE / "soak.json").read_text("utf-8")))
-    assert "| 1.32 | 1.03 | **missed** |" in texts["targets"]
-    assert "the peer's loop, the worst model | not measured" in texts["targets"]
-    assert "**0.0440**, over the limit" in texts["gpu_times"]
-    assert "missing: ppliteseg-1." in texts["machine"]
-    assert "NumPy" not in texts["headline"]
+    row = {"gpu_us": times(trtx=132, peer=100), "trtx_error": 0.001, "peer_error": 0.044, "failed": "compare"}
+    found = texts({"ppliteseg-1": row, "crnn_en-6": {"gpu_us": times(trtx=7), "warm_s": 1}})
+    assert "the worst model: tuned on | 1.32, from 1 of 11 | 1 | **missed** |" in found["targets"]
+    assert "a warm start, the worst, s | 1.00, from 1 of 17 | 1.5 | met by those |" in found["targets"]
+    assert "the peer's loop, geometric mean | not measured" in found["targets"]
+    assert re.search(r"crnn_en 6x3x32x100 \| 7 \S+ \| not measured \| not measured", found["gpu_times"])
+    assert "**0.0440**, over the limit" in found["errors"]
+    assert "missing: ppliteseg-1." in found["machine"]
+    assert "**1.32** over 1 of 11 workloads" in found["headline"]
+    assert "not tuned on: not measured" in found["headline"]
+
+
+def test_the_means_keep_tuned_models_unseen_ones_and_detectors_apart():
+    ours = {one.name: 400 if one.nms else 40 if one.tuned else 80 for one in WORKLOADS}
+    found = texts({name: {"gpu_us": times(trtx=us, peer=100)} for name, us in ours.items()})["targets"]
+    assert "geometric mean: tuned on | 0.40 | 0.5 | met |" in found
+    assert "unseen | 0.80 | 0.7 | **missed** |" in found
+    assert f"all | {0.4 * 2 ** (4 / 15):.2f} |" in found
+    assert "ppyolo_tiny with NMS, over the peer without | 4.00 |" in found
+
+
+def test_the_report_gives_ranges_and_floors():
+    calls = dict(zip(map(show_shape, BATCH_RANGE.new_shapes), (1, 2, 3, 4, 50), strict=True))
+    found = texts(
+        {
+            "ceilings": {"bytes_per_second": 2e12, "operations_per_second": 5e14},
+            "resnet50-1": {"work": {"bytes": 1e8, "operations": 8e9}, "chosen": {"fused_launches": 9, "engines": 2}},
+            "resnet50-range": {"first_call_ms": calls, "host_mib": 0, "trtx_error": 0},
+            "ppocrv5_mobile_det-range": {"gpu_us": times(range=120, one_shape=100), "specialised": False},
+        }
+    )
+    assert "| 50, 16 | 9, 2 |" in found["gpu_times"]
+    assert "the worst, ms | 50.00 | 20 | **missed** |\n| the same, the median | 3.00 |" in found["targets"]
+    assert "ppocrv5_mobile_det built for its range, over one shape | 1.20 |" in found["targets"]
+    assert "still specialising ppocrv5_mobile_det" in found["ranges"]
+
+
+def test_new_shapes_are_new_and_in_range():
+    for one in RANGES:
+        assert len(set(one.new_shapes) - {one.workload.shape, one.range[1]}) == 5
+        assert np.all(np.clip(one.new_shapes, one.range[0], one.range[2]) == one.new_shapes)
+
+
+def test_the_ranges_are_those_of_the_models_own_files(shared):
+    for one in set(RANGES) - {BATCH_RANGE}:
+        text = (shared / "models" / one.workload.model / "inference.yml").read_text("utf-8")
+        sizes = re.findall(r"- (\d+)", text[text.index("trt_dynamic_shapes") :])[:12]
+        assert np.array_equal(np.reshape(sizes, (3, 4)).astype(int), one.range)
+
+
+def test_the_floor_counts_convolutions_and_products():
+    weights = {"w": np.ones((8, 2, 3, 3), np.float32), "t": np.ones((8, 3, 2, 2), np.float32)}
+    ops = [
+        Op("conv2d", {"Input": "x", "Filter": "w"}, {"Output": "a"}, {"groups": 2}),
+        Op("relu", {"X": "a"}, {"Out": "b"}),
+        Op("conv2d_transpose", {"Input": "b", "Filter": "t"}, {"Output": "c"}, {"strides": [2, 2]}),
+        Op("matmul_v2", {"X": "c", "Y": "c"}, {"Out": "y"}, {"trans_x": True}),
+    ]
+    graph = Graph({"x": TensorType("float32", (-1, 4, 7, 5))}, ops, ["y"], weights)
+    x, a, c, y = 4 * 7 * 5, 8 * 5 * 3, 3 * 10 * 6, 3 * 6 * 6
+    elements, terms = (x + 144 + a) + (a + 96 + c) + (2 * c + y), a * 18 + a * 12 + y * 10
+    assert work_of(graph, {"x": (1, 4, 7, 5)}) == {"bytes": 2 * elements, "operations": 2 * terms}
+
+
+@pytest.fixture
+def scheduled(pretended, monkeypatch, tmp_path):
+    """Runs rows with stand-ins for the measures, and gives what started and ended, in order."""
+    schedule, events = importlib.import_module("schedule"), []
+
+    def run(rows, *, resume=False, failing=None):
+        def parts(measure, *arguments, seconds):
+            event = (measure.__name__, getattr(arguments[0], "name", ""))
+            events.append(event)
+            time.sleep(0.01)  # lets another thread in, if the schedule has one
+            if measure.__name__ in ("build", "cold_start"):
+                schedule.models.model_file(tmp_path, arguments[0].name).touch()
+            events.append(event)
+            yield {"failed": "no"} if event == failing else {"cold_alone_s": 1} if event[0] == "cold_start" else {}
+
+        monkeypatch.setattr(schedule, "parts", parts)
+        events.clear()
+        results = Results(tmp_path / "results.json", {}, kept=rows if resume else [])
+        for row in rows:
+            results.retry(row)
+        schedule.Schedule(schedule.Options(tmp_path, tmp_path, rows, COLD, False, 8, 8, 1), results)()
+        return list(events)
+
+    return run
+
+
+def test_cold_starts_and_timed_rows_have_the_machine_to_themselves(scheduled):
+    events = scheduled([one.name for one in (*WORKLOADS, *RANGES)])
+    alone = [event for event in events if event[0] in ("cold_start", "compare", "against_one_shape")]
+    assert len(set(alone)) == len(COLD) + len(WORKLOADS) + len(RANGES)
+    assert all(events[events.index(event) + 1] == event for event in alone)
+    assert {name for measure, name in events if measure == "build"} == {one.name for one in WORKLOADS} - set(COLD)
+
+
+def test_resuming_repeats_only_what_failed(scheduled):
+    rows = [COLD[0], "crnn_en-6"]
+    scheduled(rows, failing=("compare", COLD[0]))
+    again = {event for event in scheduled(rows, resume=True) if not event[0].startswith("write")}
+    assert again == {("compare", COLD[0])}
