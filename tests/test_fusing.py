@@ -100,7 +100,7 @@ class Loaded:
     def close(self):
         self.machine.loaded.remove(self)
 
-    settle = flush = lambda self: None
+    settle = flush = prepare_batch = lambda self: None
     memory_bytes = lambda self: 1  # noqa: E731
 
 

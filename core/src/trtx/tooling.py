@@ -13,7 +13,7 @@ from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._model.recipe import Fusing
 from trtx._net.tf32 import leave_tf32, tf32_setting
 from trtx._program.builder import build
-from trtx._program.device import Measurable
+from trtx._program.device import Measurable, Racing
 from trtx._program.program import UnexpectedShape
 from trtx._program.settings import PRECISIONS, parse_bytes
 from trtx._store.atomic import write_atomically
@@ -37,6 +37,7 @@ __all__ = [
     "FileKind",
     "Fusing",
     "Measurable",
+    "Racing",
     "UnexpectedShape",
     "build",
     "case_files",

@@ -108,7 +108,7 @@ class Driver:
 
     def at(self, address, count, dtype=np.uint8):
         nbytes = count * np.dtype(dtype).itemsize
-        for start, block in self.memory.items():
+        for start, block in list(self.memory.items()):
             if start <= address and address + nbytes <= start + block.size:
                 return block[address - start :][:nbytes].view(dtype)
         raise AssertionError("this memory is not allocated")
@@ -282,6 +282,7 @@ class Context:
     def execute_async_v3(self, stream):
         machine, driver, step = self.machine, self.machine.driver, self.step
         addresses, (size,) = dict(self.addresses), self.shape
+        machine.on_size(size)
         machine.rss += SHAPE_BYTES * (size not in self.met)
         self.met.add(size)
         driver.calls["enqueue"] += 1
@@ -381,15 +382,19 @@ class Plugin:
 
 
 def program_of(lines, outputs):
-    """Each line is a step, as in "y = engine x w". A "!" after its kind gives it checks."""
+    """Each line is a step, as in "y = engine x w". A "!" after its kind gives it checks. A "batched" one may pad."""
     steps, inputs, written = [], {}, set()
     for line in lines:
         writes, (kind, *reads) = (tuple(side.split()) for side in line.split("="))
         kind, status = kind.rstrip("!"), Status(f"{writes[0]}~status", CHECKS) if "!" in kind else None
         op = Op(kind, {"X": reads}, {"Out": writes})
-        if kind == "engine":
+        if kind in ("engine", "batched"):
             profiles = ({name: Range((0,), (4,), (4096,)) for name in reads},) * 2
-            steps.append(EngineStep(tuple(reads), writes, profiles, (line,), {}, (), line.encode(), status=status))
+            steps.append(
+                EngineStep(
+                    tuple(reads), writes, profiles, (line,), {}, (), line.encode(), None, status, kind == "batched"
+                )
+            )
         elif kind == "fused":
             weights, status = np.float32([5, 10]).view(np.uint8), Status(f"{writes[0]}~status", CHECKS)
             steps.append(FusedStep("toy", tuple(reads), writes, (line,), [*reads, *writes], weights, status))
@@ -425,6 +430,7 @@ class Machine:
         self.driver, self.config = Driver(), MagicMock()
         self.config.create_runtime_cache.return_value.serialize.return_value = b"kernels"
         self.contexts = self.rss = self.aux_streams = 0
+        self.on_size = lambda size: None
         self.on_enqueue = lambda stream, helpers: None
         self.stream, self.array = partial(Stream, self.driver), partial(Foreign, self.driver)
         self.store = Store()

@@ -28,7 +28,7 @@ from trtx._net import tf32
 from trtx._plugins.devices import open_device
 from trtx._plugins.discovery import describe
 from trtx._plugins.registry import Registry, installed
-from trtx._program.device import Device
+from trtx._program.device import Device, Racing
 from trtx._program.program import Program
 from trtx._program.settings import Settings, check_disabled
 from trtx._records.result import Result, Status
@@ -167,6 +167,9 @@ class _Attempt:
                 self._count(model.program)
                 for index, feed in feeds.items():
                     yield index, f"on {self.result.device}", self._run(model, feed)
+                    if any(step.may_pad for step in model.program.engines) and isinstance(model.executable, Racing):
+                        model.executable.prepare_batch()
+                        yield index, f"on {self.result.device} once its batch size was ready", self._run(model, feed)
                 if self._case.serialize:
                     with self._reloaded(model) as again:
                         for index, feed in feeds.items():

@@ -20,7 +20,7 @@ from trtx._net.tf32 import tf32_override
 from trtx._plugins.discovery import describe
 from trtx._program.builder import Progress, build, is_dynamic
 from trtx._program.device import KernelStore, Racing, RunsFused
-from trtx._program.program import Overflow, Program
+from trtx._program.program import EngineStep, Overflow, Program
 
 _TIE = 1.05
 """Over a range of shapes, fused kernels may take this much longer, since they do not stall at a new one."""
@@ -278,5 +278,6 @@ def _probe(closer: ExitStack, entrant: _Entrant, program: Program, names: Sequen
     if program is entrant.program and set(program.outputs).issuperset(names):
         return entrant.executable
     end = max(at for at, step in enumerate(program.steps) if not set(names).isdisjoint(step.outputs))
-    cut = replace(program, outputs=tuple(names), steps=program.steps[: end + 1])
+    steps = [replace(one, may_pad=False) if isinstance(one, EngineStep) else one for one in program.steps[: end + 1]]
+    cut = replace(program, outputs=tuple(names), steps=tuple(steps))
     return closer.enter_context(closing(entrant.executable.load_similar(cut)))

@@ -12,6 +12,7 @@ from trtx._net.net import Net
 from trtx._net.network import Network
 from trtx._net.tensor import Tensor
 from trtx._net.tensorrt import to_trt, trt
+from trtx._passes.batching import may_pad
 from trtx._passes.carrying import Carriers
 from trtx._passes.context import Context
 from trtx._program.program import Check, EngineStep, Status
@@ -59,6 +60,7 @@ class EngineConversion:
             b"",
             net.network,
             status,
+            may_pad(body, self._context.catalog),
         )
 
     def _bound_shape(self, name: str) -> list[int]:

@@ -84,11 +84,15 @@ class HasTensorCores(Protocol):
     has_tensor_cores: bool
 
 
+@runtime_checkable
 class Racing(Executable, Measurable, Protocol):
     """An executable that can be timed against another, and compared with it."""
 
+    def prepare_batch(self) -> None:
+        """Wait until the last call's batch size runs as it is, and no longer padded to a larger one."""
+
     def specialise(self) -> None:
-        """Wait a while for what is compiled in the background for the last call's shapes, and put that to use."""
+        """Do that, wait a while for what else is compiled in the background for the same shapes, and put it to use."""
 
     def load_similar(self, program: Program) -> "Racing":
         """Load a program that has many of this one's kernels, without compiling those again or storing any."""

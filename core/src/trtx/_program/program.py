@@ -74,6 +74,8 @@ class EngineStep:
     """The definition that the plan was compiled from. Only a simulated device is sure to be given it."""
     status: Status | None = None
     """A further output binding, of shape [1]."""
+    may_pad: bool = False
+    """Whether only its batch varies, along first axes, and a padded batch gives the same for the samples in it."""
 
     def check(self, profile: int, shapes: Mapping[str, Shape]) -> None:
         """To be called with the inputs' shapes before the engine runs. Let its error pass."""

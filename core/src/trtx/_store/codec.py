@@ -117,7 +117,7 @@ def _encode_step(step: Step, blobs: Blobs) -> dict[str, Any]:
         fused = {"fuser": step.fuser, "inputs": step.inputs, "fusion": step.plan}
         return {**common, **fused, "weights": _encode_array(step.weights, blobs)}
     if isinstance(step, EngineStep):
-        engine = {"inputs": step.inputs, "profiles": step.profiles, "layers": step.layers}
+        engine = {"inputs": step.inputs, "profiles": step.profiles, "layers": step.layers, "may_pad": step.may_pad}
         return {**common, **engine, "requirements": step.requirements, "plan": blobs.add(step.plan)}
     return {
         **common,
@@ -149,7 +149,17 @@ def _decode_step(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
         layers = {name: _names(labels) for name, labels in data["layers"].items()}
         plan = blobs.take(data["plan"]) if plans else b""
         inputs, requirements = _names(data["inputs"]), _names(data["requirements"])
-        return EngineStep(inputs, outputs, profiles, ops, layers, requirements, plan, status=status)
+        return EngineStep(
+            inputs,
+            outputs,
+            profiles,
+            ops,
+            layers,
+            requirements,
+            plan,
+            status=status,
+            may_pad=_typed(data["may_pad"], bool),
+        )
     op, guards = _decode_op(data["op"]), _decode_ranges(data["guards"])
     if data["reason"] is None:
         return KernelStep(op, outputs, ops, status, guards=guards)

@@ -10,6 +10,7 @@ from trtx import Array, TrtxError
 from trtx.tooling import show_shape
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.backlog import Verdict
+from trtx_cuda.batches import Padded
 from trtx_cuda.foreign import adopt
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.report import Report
@@ -28,6 +29,8 @@ class Call:
     """The outputs whose targets overlap an input or another target."""
     verdicts: Sequence[Verdict] = ()
     """The earlier calls that its inputs came from, and that may have failed."""
+    padded: Sequence[Padded] = ()
+    """The engines that ran at a larger batch size than its own."""
     arriving: tuple[Report, memoryview] | None = None
     """A report that is on its way to the host, and where its words will be."""
     unread: tuple[Report, int] | None = None

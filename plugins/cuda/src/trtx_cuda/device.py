@@ -116,11 +116,24 @@ class CudaExecutable:
 
     def device_seconds(self, repeats: int) -> list[float]:
         with self._gpu, self._lock:
+            self._prepare_batch()
             return timing.device_seconds(self._lane, self._last_call(), repeats)
 
     def attribute(self, repeats: int) -> list[tuple[str, tuple[str, ...], float]]:
         with self._gpu, self._lock:
+            self._prepare_batch()
             return timing.attribute(self._lane, self._last_call(), repeats)
+
+    def prepare_batch(self) -> None:
+        with self._gpu, self._lock:
+            self._prepare_batch()
+
+    def _prepare_batch(self) -> None:
+        while self._last and any(step.may_pad for step in self._loaded.program.engines):
+            self._lane.stages.wait_for_batches()
+            self._lane.run(call := self._last_call())
+            if not call.padded:
+                return
 
     def specialise(self) -> None:
         """TensorRT-RTX does not say when it has done, so this waits until the process's other threads are idle."""
@@ -128,6 +141,7 @@ class CudaExecutable:
             return
         deadline = time.monotonic() + _SPECIALISING_SECONDS
         with self._gpu, self._lock:
+            self._prepare_batch()
             timing.capture_anew(self._lane, self._last_call)
             while _is_busy() and time.monotonic() < deadline:
                 pass
@@ -174,4 +188,5 @@ def _release(loaded: Loaded, lane: Lane, account: Account) -> None:
     with ExitStack() as after:
         for close in (account.clear, loaded.close, lane.close):
             after.callback(close)
+        lane.stages.wait_for_batches()
         loaded.flush()

@@ -32,7 +32,7 @@ class Lane:
     def __init__(self, loaded: Loaded, account: Account) -> None:
         self.loaded, self._account = loaded, account
         self.stream = Stream(loaded.gpu)
-        self.stages = Stages(loaded, self.stream)
+        self.stages = Stages(loaded, self.stream, account)
         self.transfers = Transfers(loaded.gpu, self.stream)
         self._pool = DevicePool(loaded.gpu, self.stream)
         self.backlog = Backlog(loaded.gpu, self.stream, loaded.status_words * ALIGNMENT)
@@ -56,7 +56,10 @@ class Lane:
                     index = work.stage.end
                 if trace is not None:
                     trace.append(work)
-            return self._finish(call)
+            results = self._finish(call)
+            for step in call.padded:  # only now, so that this call shares neither the driver nor the interpreter
+                step.runner.ask_for(step.batch)
+            return results
         except BaseException:
             with suppress(pycuda.Error):  # queued work still uses memory that is about to be given back
                 self.stream.raw.synchronize()
@@ -101,6 +104,8 @@ class Lane:
             placement.launch(self.stream)
         # From here to the wait, the host's time hides behind the GPU's.
         call.is_idle = False
+        if stage.padded:
+            call.padded = [*call.padded, *stage.padded]
         call.shapes.update(stage.shapes)
         call.addresses.update(layout.addresses)
         for name, address, nbytes, shape, dtype in layout.downloads:

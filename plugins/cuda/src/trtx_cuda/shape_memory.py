@@ -70,11 +70,17 @@ class Account:
     @contextmanager
     def new_shape(self, *, counted: bool = False) -> Iterator[None]:
         """Around a stage's first run at a shape. A call has one shape, which an earlier stage may have `counted`."""
+        with self.growing():
+            yield
+        self.shapes += not counted
+        self._budget.review()
+
+    @contextmanager
+    def growing(self) -> Iterator[None]:
+        """Around other work for a shape. It takes no lock, so a thread that `forget` waits for may use it."""
         before = psutil.Process().memory_info().rss
         yield
         self.grown += psutil.Process().memory_info().rss - before
-        self.shapes += not counted
-        self._budget.review()
 
     def clear(self) -> None:
         """After the engines have forgotten their shapes, or have been closed."""

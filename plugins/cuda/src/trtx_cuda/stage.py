@@ -4,11 +4,14 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+from trtx_cuda.batches import Batches, Padded
 from trtx_cuda.engine import BoundEngine, Context, Shapes
 from trtx_cuda.fused import BoundFused, FusedRunner
 from trtx_cuda.kernel import BoundKernel, KernelRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.report import Report
+
+Runner = Context | Batches | KernelRunner | FusedRunner
 
 
 class Stage:
@@ -18,11 +21,11 @@ class Stage:
         self,
         loaded: Loaded,
         start: int,
-        runners: Sequence[Context | KernelRunner | FusedRunner],
+        runners: Sequence[Runner],
         profile: int,
         shapes: Shapes,
     ) -> None:
-        self.steps: list[BoundEngine | BoundKernel | BoundFused] = []
+        self.steps: list[BoundEngine | Padded | BoundKernel | BoundFused] = []
         self.shapes: dict[str, tuple[int, ...]] = {}
         """Of the tensors that it writes."""
         known = dict(shapes)
@@ -49,4 +52,6 @@ class Stage:
         statuses = [step.runner.step.status for step in self.steps if step.runner.step.status]
         self.report = Report(statuses, counted=bool(self.counted))
         self.clears_report = any(isinstance(step, BoundKernel) and step.runner.step.status for step in self.steps)
+        self.padded = [step for step in self.steps if isinstance(step, Padded)]
+        """With any of these it is a stopgap, which is not worth a graph."""
         self.dynamic = [s.runner for s in self.steps if isinstance(s, BoundEngine) and s.runner.engine.dynamic]

@@ -1,15 +1,16 @@
 """The stages that a lane has met, with the contexts, buffers and graphs that they run on."""
 
+import math
 from collections import OrderedDict
 
+from trtx_cuda.batches import Batches
 from trtx_cuda.call import Call
 from trtx_cuda.engine import Context
-from trtx_cuda.fused import FusedRunner
-from trtx_cuda.kernel import KernelRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import Buffers
 from trtx_cuda.placement import Layout, Placement
-from trtx_cuda.stage import Stage
+from trtx_cuda.shape_memory import Account
+from trtx_cuda.stage import Runner, Stage
 from trtx_cuda.streams import Stream
 
 _STAGES = 512
@@ -23,24 +24,31 @@ Placements = OrderedDict[tuple[int | None, ...], Placement]
 class Stages:
     """Keeps those that were used last."""
 
-    def __init__(self, loaded: Loaded, stream: Stream) -> None:
-        self._loaded, self._stream = loaded, stream
+    def __init__(self, loaded: Loaded, stream: Stream, account: Account) -> None:
+        self._loaded, self._stream, self._account = loaded, stream, account
         self.buffers = Buffers(loaded.gpu, kept_bytes=_UNMOVED_BYTES)
         self._contexts: dict[int, Context] = {}
+        self._batches: dict[int, Batches] = {}
         self._stages: OrderedDict[object, tuple[Stage, Placements]] = OrderedDict()
 
-    def runner(self, index: int) -> Context | KernelRunner | FusedRunner:
+    def runner(self, index: int) -> Runner:
         if index in self._loaded.kernels:
             return self._loaded.kernels[index]
         if index not in self._contexts:
-            self._contexts[index] = Context(self._loaded.engines[index], self._stream)
-        return self._contexts[index]
+            context = self._contexts[index] = Context(self._loaded.engines[index], self._stream)
+            if index in self._batches:
+                self._batches[index].context = context
+            elif context.step.may_pad and context.engine.dynamic and context.engine.kernels:
+                self._batches[index] = Batches(self._loaded, context, self._account)
+                self._batches[index].prepare_ends()
+        return self._batches.get(index) or self._contexts[index]
 
     def at(self, start: int, call: Call) -> tuple[Stage, Placements]:
         """The stage that begins with this step, at the call's shapes."""
         end, sizes = self._loaded.stretches[start]
         key = start, call.profile, sizes(call.shapes)
-        if found := self._stages.get(key):
+        found = self._stages.get(key)
+        if found and not (found[0].padded and any(one.runner.is_ready(one.batch) for one in found[0].padded)):
             self._stages.move_to_end(key)
             return found
         runners = [self.runner(index) for index in range(start, end)]
@@ -59,21 +67,30 @@ class Stages:
             layout = Layout.plan(self._loaded, stage, call, self.buffers)
             if placement is None or placement.layout != layout:
                 # A caller's arrays may never come again, so only the first addresses are captured at once.
-                placement = placements[key] = Placement(stage, layout, due=2 if placements else 1)
+                due = math.inf if stage.padded else 2 if placements else 1
+                placement = placements[key] = Placement(stage, layout, due=due)
                 if len(placements) > _PLACEMENTS_PER_STAGE:
                     placements.popitem(last=False)
             placement.drops = self.buffers.drops
         placements.move_to_end(key)
         return placement
 
+    def wait_for_batches(self) -> None:
+        for batches in self._batches.values():
+            batches.wait()
+
     def forget_shapes(self) -> None:
         """Drop the graphs, and the contexts that hold memory for each shape."""
         self._stages.clear()
+        for batches in self._batches.values():
+            batches.forget()
         for index in [index for index, context in self._contexts.items() if context.engine.dynamic]:
             self._contexts.pop(index).close()
 
     def close(self) -> None:
         self._stages.clear()
+        while self._batches:
+            self._batches.popitem()[1].forget()
         while self._contexts:
             self._contexts.popitem()[1].close()
         self.buffers.clear()

@@ -13,6 +13,7 @@ import pycuda.driver as pycuda
 
 from trtx import trt
 from trtx.ext import HostStep, tf32_override
+from trtx_cuda.batches import Padded
 from trtx_cuda.call import Call
 from trtx_cuda.engine import BoundEngine
 from trtx_cuda.fused import BoundFused
@@ -105,6 +106,7 @@ def _attribute(lane: Lane, call: Call, repeats: int, stream: Stream) -> Rows:
             elif isinstance(step, BoundFused):
                 rows.extend(_launches(step, enqueue, stream, lane.stream, repeats))
             else:
+                assert not isinstance(step, Padded)
                 hold(1e-4 * repeats)
                 seconds = sum(_timed(stream, enqueue, repeats)) / repeats
                 rows.append((f"{step.runner.step.op.type} kernel", step.runner.step.ops, seconds))

@@ -11,7 +11,7 @@ import numpy as np
 
 from trtx import Array, Model, TrtxError
 from trtx.ext import Overflow, is_float, open_device, tensorrt_version
-from trtx.tooling import Measurable, columns, say, show_shape
+from trtx.tooling import Measurable, Racing, columns, say, show_shape
 from trtx_deploy._direct import not_on_the_host, own_results, quiet_fallbacks
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress, timed_progress
@@ -35,6 +35,8 @@ def bench(job: Job, *, warmup: float, seconds: float, top: int, as_json: bool) -
     with model:
         # By time and not by count: TensorRT-RTX specialises dynamic shapes in the background.
         progress(f"Warming up for {warmup:g} s")
+        if isinstance(model.executable, Racing):
+            model.executable.prepare_batch()
         _call_times(lambda: model.run(data), warmup)
         measured = model.executable
         if not isinstance(measured, Measurable):
