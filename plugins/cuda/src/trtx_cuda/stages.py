@@ -27,21 +27,17 @@ class Stages:
     def __init__(self, loaded: Loaded, stream: Stream, account: Account) -> None:
         self._loaded, self._stream, self._account = loaded, stream, account
         self.buffers = Buffers(loaded.gpu, kept_bytes=_UNMOVED_BYTES)
-        self._contexts: dict[int, Context] = {}
-        self._batches: dict[int, Batches] = {}
+        self._contexts: dict[int, Context | Batches] = {}
         self._stages: OrderedDict[object, tuple[Stage, Placements]] = OrderedDict()
 
     def runner(self, index: int) -> Runner:
         if index in self._loaded.kernels:
             return self._loaded.kernels[index]
         if index not in self._contexts:
-            context = self._contexts[index] = Context(self._loaded.engines[index], self._stream)
-            if index in self._batches:
-                self._batches[index].context = context
-            elif context.step.may_pad and context.engine.dynamic and context.engine.kernels:
-                self._batches[index] = Batches(self._loaded, context, self._account)
-                self._batches[index].prepare_ends()
-        return self._batches.get(index) or self._contexts[index]
+            context = Context(self._loaded.engines[index], self._stream)
+            pads = context.step.may_pad and context.engine.dynamic and context.engine.kernels
+            self._contexts[index] = Batches(self._loaded, context, self.buffers, self._account) if pads else context
+        return self._contexts[index]
 
     def at(self, start: int, call: Call) -> tuple[Stage, Placements]:
         """The stage that begins with this step, at the call's shapes."""
@@ -76,21 +72,18 @@ class Stages:
         return placement
 
     def wait_for_batches(self) -> None:
-        for batches in self._batches.values():
-            batches.wait()
+        for context in self._contexts.values():
+            if isinstance(context, Batches):
+                context.wait()
 
     def forget_shapes(self) -> None:
         """Drop the graphs, and the contexts that hold memory for each shape."""
         self._stages.clear()
-        for batches in self._batches.values():
-            batches.forget()
-        for index in [index for index, context in self._contexts.items() if context.engine.dynamic]:
+        for index in [index for index in self._contexts if self._loaded.engines[index].dynamic]:
             self._contexts.pop(index).close()
 
     def close(self) -> None:
         self._stages.clear()
-        while self._batches:
-            self._batches.popitem()[1].forget()
         while self._contexts:
             self._contexts.popitem()[1].close()
         self.buffers.clear()
