@@ -356,6 +356,13 @@ def test_inspect_and_bench_show_regions_by_the_users_ops(cli):
     assert "tanh (t1) [fused toy]" in cli("bench model.trtx --warmup 0 --seconds 0")
 
 
+def test_inspect_outlives_a_fuser_that_fails(machine, cli):
+    machine.fuse = lambda *_: 1 / 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FusionWarning)
+        assert "Partition: 1 engine" in cli("inspect model")
+
+
 @pytest.mark.slow
 def test_verify_blames_a_fused_kernel_that_is_wrong_only_on_real_data(machine, cli):
     machine.graph = chain("matmul_v2", "leaky_relu", "softplus", "matmul_v2")

@@ -10,6 +10,7 @@ from trtx._limits import check_limit
 from trtx._memory import needing_memory
 from trtx._model.api import compile_fused, compile_with, open_built
 from trtx._model.inputs import check_names, choose_profile, host_array
+from trtx._model.race import has_regions
 from trtx._model.recipe import Fusing
 from trtx._net.tf32 import leave_tf32, tf32_setting
 from trtx._program.builder import build
@@ -50,6 +51,7 @@ __all__ = [
     "complain",
     "destination",
     "evaluate_graph",
+    "has_regions",
     "host_array",
     "is_built_file",
     "leave_tf32",

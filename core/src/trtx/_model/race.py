@@ -35,7 +35,7 @@ class FusionWarning(UserWarning):
 
 
 def has_regions(planner: Planner) -> bool:
-    """Whether there is anything to race."""
+    """Whether any fuser finds a region. One that fails costs a warning."""
     try:
         return planner.fuse() is not planner.graph
     except Exception as error:  # nothing that a fuser does wrong need fail the build

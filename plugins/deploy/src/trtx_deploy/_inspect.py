@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from trtx import Graph, Op, TensorType, TrtxError
 from trtx.ext import EngineStep, HostStep, Planner, Program, Range, Registry, Value, graph_after, plan
-from trtx.tooling import columns, complain, say, show_graph
+from trtx.tooling import columns, complain, has_regions, say, show_graph
 from trtx_deploy._job import Job
 from trtx_deploy._words import counted, partition_words, region_words, size_words
 
@@ -48,7 +48,8 @@ def _model_report(job: Job) -> tuple[Report, Job]:
 def _planned(job: Job) -> tuple[Program, list[list[str]]]:
     """The program before fusing, and the ops of each region that a GPU may fuse."""
     planner = Planner(job.graph, job.settings, job.registry)
-    regions = [list(dict.fromkeys(map(str, op.notes.origins))) for op in planner.fuse().ops if op.notes.fusion]
+    ops = planner.fuse().ops if has_regions(planner) else ()
+    regions = [list(dict.fromkeys(map(str, op.notes.origins))) for op in ops if op.notes.fusion]
     return planner.program(planner.graph), regions
 
 
