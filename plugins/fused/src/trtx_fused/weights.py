@@ -1,0 +1,56 @@
+"""The bytes of a node's constants, in the order in which the kernels read them. No tiling changes that order."""
+
+import math
+
+import numpy as np
+
+from trtx import Array
+from trtx.ext import round_filter
+from trtx_fused.nodes import Constant, Dense, Depthwise, Node, Pick, rounded
+
+_HALF = np.dtype(np.float16)
+
+
+def packed(node: Node) -> Array:
+    if isinstance(node, Constant):
+        return node.values.astype(np.float32)
+    if isinstance(node, Pick):
+        return node.picked.astype(np.int32)
+    if isinstance(node, Depthwise):
+        assert node.weights is not None
+        return round_filter(node.weights, _HALF)[node.channels].T
+    assert isinstance(node, Dense)
+    return _for_tensor_cores(_matrix(node))
+
+
+def packed_bytes(node: Node) -> int:
+    """At least as many as `packed` gives."""
+    if isinstance(node, Dense):
+        return weight_bytes(node, node.lanes)
+    return 4 * node.lanes * (math.prod(node.window.sizes) if isinstance(node, Depthwise) else 1)
+
+
+def weight_bytes(node: Dense, lanes: int) -> int:
+    """Those for so many lanes of its result."""
+    return 2 * rounded(lanes, 16) * rounded(node.depth * math.prod(node.window.sizes), 16)
+
+
+def _matrix(node: Dense) -> Array:
+    """A row for each lane of the result, by tap and then by the source's lane."""
+    groups, each, inputs, taps = node.weights.shape
+    filters = round_filter(node.weights.reshape(groups * each, inputs, taps), _HALF)
+    lanes = node.inputs.reshape(groups, inputs)[node.outputs // each] % node.depth
+    matrix = np.zeros((rounded(node.lanes, 16), taps, node.depth), _HALF)
+    if groups == 1:
+        matrix[: node.lanes, :, node.inputs] = filters[node.outputs].transpose(0, 2, 1)
+    else:
+        matrix[np.arange(node.lanes)[:, None], :, lanes] = filters[node.outputs]
+    return matrix.reshape(len(matrix), -1)
+
+
+def _for_tensor_cores(matrix: Array) -> Array:
+    """Blocks of 16 x 16, as the lanes of a warp hold them for two `mma.m16n8k16`, with the outputs interleaved."""
+    matrix = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 16)])
+    # An output is (block, quad, which product, odd), and an input (step, upper half, lane of the quad, odd).
+    blocks = matrix.reshape(len(matrix) // 16, 4, 2, 2, -1, 2, 4, 2)
+    return blocks.transpose(0, 4, 1, 3, 6, 2, 5, 7)
