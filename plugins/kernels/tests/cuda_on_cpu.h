@@ -19,6 +19,7 @@
 #define fminf __builtin_fminf
 #define fmaxf __builtin_fmaxf
 #define __ffs __builtin_ffs
+#define __popc __builtin_popcount
 
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }

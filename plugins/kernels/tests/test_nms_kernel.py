@@ -30,6 +30,21 @@ def scene(shape, scores="even", field=100):
     return {"BBoxes": boxes.astype(F32), "Scores": SCORES[scores](random, shape).astype(F32)}
 
 
+def lopsided(shape, scores, field):
+    """The first class is far ahead of the others, and the last far behind."""
+    inputs = scene(shape, scores, field)
+    inputs["Scores"] *= np.geomspace(1, 0.01, shape[1], dtype=F32)[:, None]
+    return inputs
+
+
+def crowds(count, centres):
+    """Boxes of one class that jitter around a few, as a trained detector's do."""
+    random = np.random.default_rng(0)
+    low = random.integers(0, 200, (centres, 2))[random.integers(0, centres, count)]
+    boxes = np.concatenate([low, low + 40], -1) + random.integers(-4, 5, (count, 4))
+    return {"BBoxes": boxes[None].astype(F32), "Scores": random.random((1, 1, count), F32)}
+
+
 def check(emulate, op, rtol=0.0):
     results = emulate(op)
     for name, expected in op.expected().items():
@@ -53,6 +68,15 @@ def check(emulate, op, rtol=0.0):
         pytest.param(scene((1, 2, 90), "signed"), {"score_threshold": -1.0, "keep_top_k": 70}, 70, id="signed"),
         pytest.param(scene((34, 1, 3)), {"nms_top_k": 1, "score_threshold": 0.7}, None, id="many-images"),
         pytest.param(scene((1, 35, 5)), {"keep_top_k": 60}, 60, id="many-classes"),
+        pytest.param(crowds(765, 5), {"nms_threshold": 0.6}, None, id="few-crowds"),
+        pytest.param(crowds(2500, 60), {"nms_top_k": -1, "nms_threshold": 0.4}, None, id="many-crowds"),
+        pytest.param(crowds(900, 4), {"nms_threshold": 0.8, "nms_eta": 0.97}, None, id="crowds-with-eta"),
+        pytest.param(scene((2, 4, 400)), {"keep_top_k": 30, "background_label": 2}, 60, id="scouts-find-all"),
+        pytest.param(lopsided((1, 13, 400), "even", 300), {}, 100, id="scouts-fall-short"),
+        pytest.param(scene((1, 4, 400), field=2), {"keep_top_k": 32, "nms_threshold": 0.1}, None, id="scouts-find-few"),
+        pytest.param(scene((1, 3, 400), "few", 4), {"keep_top_k": 24}, 24, id="scouts-meet-ties"),
+        pytest.param(scene((1, 3, 400), "signed"), {"keep_top_k": 20, "score_threshold": -2.0}, 20, id="scouts-signed"),
+        pytest.param({**scene((700, 3)), "RoisNum": I32([400, 0, 300])}, {"keep_top_k": 20}, 40, id="scouts-with-rois"),
         pytest.param(scene((2, 2, 9)), {"score_threshold": 1.0}, 0, id="nothing-found"),
         pytest.param(scene((1, 2, 9)), {"keep_top_k": 0}, 0, id="nothing-wanted"),
         pytest.param(scene((2, 2, 0)), {}, 0, id="no-boxes"),

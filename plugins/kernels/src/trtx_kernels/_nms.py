@@ -11,6 +11,8 @@ from trtx.ext import Buffer, Kernel, KernelCall, Launch, Scratch
 from trtx_kernels._source import c_type, check_countable, source
 
 _THREADS = 1024
+_SCOUTED = 64  # candidates of each class
+_MOST_SCOUTS = 256  # each class reads the lists of all
 _SOURCE = source("ranking.cu", "nms.cu")
 _BAD_COUNTS = "RoisNum is out of range: a count is negative, or they add up to more than the number of boxes"
 
@@ -19,6 +21,13 @@ class _Order(IntEnum):
     BY_SCORE = 0
     BY_CLASS_AND_SCORE = 1
     BY_CLASS_AND_BOX = 2
+    AS_LISTED = 3
+
+
+class _Stage(IntEnum):
+    ALONE = 0
+    SCOUTING = 1
+    AFTER_SCOUTS = 2
 
 
 def _at_most(count: int, limit: int) -> int:
@@ -111,20 +120,33 @@ def _greedy_launches(
     background_label: int,
 ) -> list[Launch]:
     sizes = _Sizes(bboxes, scores, rois_num, nms_top_k, keep_top_k)
-    counts, order = (rois_num, _Order.BY_CLASS_AND_BOX) if len(scores.shape) == 2 else (None, _Order.BY_CLASS_AND_SCORE)
+    by_class = _Order.AS_LISTED if sizes.classes == 1 else _Order.BY_CLASS_AND_SCORE
+    counts, order = (rois_num, _Order.BY_CLASS_AND_BOX) if len(scores.shape) == 2 else (None, by_class)
     function = f"suppress_greedily<{c_type(bboxes)}, {c_type(scores)}, {c_type(counts) if counts else 'int'}>"
     numbers = np.array([score_threshold, not normalized, nms_threshold, nms_eta], np.float32)
     # What comes after a class's first `keep` survivors cannot be among the image's best.
     capacity = min(sizes.top_k, sizes.keep)
-    return _launches(
-        call,
-        bboxes,
-        sizes,
-        capacity,
-        order,
-        function,
-        [scores, counts, call.status],
-        [np.int32(background_label), *numbers],
+    head, rules = [scores, counts, call.status], [np.int32(background_label), *numbers]
+    blocks, places = sizes.images * sizes.classes, min(capacity, _SCOUTED)
+
+    def tail(stage: _Stage, scouted: Scratch | None = None, frontiers: Scratch | None = None) -> list[Any]:
+        return [*rules, np.int32(stage), scouted, frontiers, np.int32(places), np.int32(sizes.keep)]
+
+    if not _scouts_pay(sizes):
+        return _launches(call, bboxes, sizes, capacity, order, function, head, tail(_Stage.ALONE))
+    scouted, frontiers = Scratch(8 * blocks * places), Scratch(4 * blocks)
+    layout = np.array([sizes.classes, sizes.boxes, places, _SCOUTED], np.int32)
+    scouting = [bboxes, *head, scouted, Scratch(8 * blocks), *layout, *tail(_Stage.SCOUTING, None, frontiers)]
+    return [
+        Launch(function, [blocks], [_THREADS], scouting),
+        *_launches(call, bboxes, sizes, capacity, order, function, head, tail(_Stage.AFTER_SCOUTS, scouted, frontiers)),
+    ]
+
+
+def _scouts_pay(sizes: _Sizes) -> bool:
+    """They must leave much undone, and be likely to find all of an image's rows even where most are suppressed."""
+    return (
+        sizes.top_k > 4 * _SCOUTED and 0 < 8 * sizes.keep <= sizes.classes * _SCOUTED and sizes.classes <= _MOST_SCOUTS
     )
 
 
