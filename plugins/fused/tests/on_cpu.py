@@ -19,17 +19,32 @@ class Machine:
     """The kernels of some plans, compiled together."""
 
     def __init__(self, fusions, folder, options=("-O0",)):
-        self._names = {source: f"k{at}" for at, source in enumerate({s: 0 for f in fusions for s in plans.sources(f.plan)})}
+        self._names = {
+            source: f"k{at}" for at, source in enumerate({s: 0 for f in fusions for s in plans.sources(f.plan)})
+        }
         machine, library = (LIBRARY / "machine.cu").read_text(), {}
         common = (LIBRARY / "vectors.cu").read_text() + (LIBRARY / "steps.cu").read_text()
         for source, name in self._names.items():
             threads, text = source.split(machine + common)
             entry = f'extern "C" int {name}_run(int* a, long long* b, char** c) {{ return launch(kernel, a, b, c); }}'
             library.setdefault(threads, []).append(f"namespace {name} {{\n{text}\n{entry}\n}}")
-        parts = (f"namespace n{at} {{\n{key}{common}{''.join(texts)}}}\n" for at, (key, texts) in enumerate(library.items()))
+        parts = (
+            f"namespace n{at} {{\n{key}{common}{''.join(texts)}}}\n" for at, (key, texts) in enumerate(library.items())
+        )
         (folder / "kernels.cpp").write_text('#include "machine.h"\n' + "".join(parts))
-        flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique", "-march=native", *options]
-        subprocess.run(["g++", *flags, f"-I{Path(__file__).parent}", "kernels.cpp", "-o", "kernels.so"], cwd=folder, check=True)
+        flags = [
+            "-std=c++17",
+            "-w",
+            "-shared",
+            "-fPIC",
+            "-fno-strict-aliasing",
+            "-fno-gnu-unique",
+            "-march=native",
+            *options,
+        ]
+        subprocess.run(
+            ["g++", *flags, f"-I{Path(__file__).parent}", "kernels.cpp", "-o", "kernels.so"], cwd=folder, check=True
+        )
         self._library = ctypes.CDLL(str(folder / "kernels.so"))
 
     def run(self, fusion, inputs, dtypes):
@@ -37,9 +52,13 @@ class Machine:
         plan = json.loads(json.dumps(fusion.plan))
         bound = plans.bind(plan, {name: inputs[name].shape for name in fusion.inputs})
         given = {(name, False): inputs[name].astype(dtypes[name]).tobytes() for name in fusion.inputs}
-        given |= {(name, False): b"\xff" * (int(np.prod(s)) * dtypes[name].itemsize) for name, s in bound.outputs.items()}
+        given |= {
+            (name, False): b"\xff" * (int(np.prod(s)) * dtypes[name].itemsize) for name, s in bound.outputs.items()
+        }
         own = {"weights": fusion.weights.tobytes(), "scratch": b"\xff" * bound.scratch_bytes, "status": b"\xff" * 4}
-        memory = {key: _guarded(data) for key, data in (given | {(name, True): one for name, one in own.items()}).items()}
+        memory = {
+            key: _guarded(data) for key, data in (given | {(name, True): one for name, one in own.items()}).items()
+        }
         ends = np.array([*(one.ctypes.data + end for one in memory.values() for end in (0, one.size)), 0])
         levels = [[bound.launches[0]], []]
         for launch in bound.launches[1:]:

@@ -114,7 +114,9 @@ def _tiles(chain: Chain, extent: list[int]) -> Iterator[Tiling]:
     n, h, w = extent
     if chain.spans == "image":
         tall = 1 if h < 4 or w * h * n < 2048 else 2
-        shapes = [(a, b) for a in _even(h, _ROWS) for b in _even(w, _COLUMNS) if a >= tall and b >= min(a, w) and a * b <= 512]
+        shapes = [
+            (a, b) for a in _even(h, _ROWS) for b in _even(w, _COLUMNS) if a >= tall and b >= min(a, w) and a * b <= 512
+        ]
         shapes += [(1, 1), (1, min(w, 2))]
     else:
         pixels = h * w * (n if chain.spans == "all" else 1)
@@ -123,6 +125,8 @@ def _tiles(chain: Chain, extent: list[int]) -> Iterator[Tiling]:
     lanes = chain.last.node.lanes
     products = [step.heavy for step in chain.sliced if isinstance(step.heavy, Dense)]
     unit = math.lcm(*(one.block or 16 for one in products), 8)
-    widths = {min(rounded(pieces(lanes, count), unit), lanes) for count in (_SLICES if chain.last in chain.sliced else (1,))}
+    widths = {
+        min(rounded(pieces(lanes, count), unit), lanes) for count in (_SLICES if chain.last in chain.sliced else (1,))
+    }
     for (rows, columns), width in itertools.product(dict.fromkeys(shapes), sorted(widths)):
         yield Tiling(256, rows, columns, width, 0)

@@ -101,5 +101,7 @@ class Describer:
             waits, level = levels[candidate] > level, levels[candidate]
             text = self.texts.setdefault(candidate.source.text, len(self.texts))
             blame = self.watched.setdefault(ops_of(candidate.layout.chain)[-1], len(self.watched) + 1)
-            launches.append({**described(candidate, number, self._offset), "text": text, "waits": int(waits), "blame": blame})
+            launches.append(
+                {**described(candidate, number, self._offset), "text": text, "waits": int(waits), "blame": blame}
+            )
         return {"launches": launches, "kept": list(kept.values())}

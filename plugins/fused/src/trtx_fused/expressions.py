@@ -13,14 +13,19 @@ from trtx_fused.steps import Chain
 
 
 class Point(NamedTuple):
-    """Expressions for an image, a row, a column and the first of `count` lanes. `pixel` counts over all images."""
+    """Expressions for an image, a row, a column and the first of `width` lanes. `pixel` counts over all images."""
 
     n: str
     y: str
     x: str
     c: str
-    count: int
+    width: int
     pixel: str = ""
+
+    def broadcast(self, node: Node) -> "Point":
+        """The point of a node that has only one image, row or column where the point's own node has more."""
+        n, y, x = ("0" if size == 1 else at for size, at in zip(node.extent, (self.n, self.y, self.x), strict=True))
+        return Point(n, y, x, self.c, self.width)
 
 
 class Expressions:
@@ -38,8 +43,8 @@ class Expressions:
         return f"v{self._count}"
 
     def _each(self, at: Point, text: str) -> str:
-        name = self._define(f"Floats<{at.count}>", "")
-        self.lines.append(f"EACH({at.count}) {name}.at[i] = {text};")
+        name = self._define(f"Floats<{at.width}>", "")
+        self.lines.append(f"EACH({at.width}) {name}.at[i] = {text};")
         return name
 
     def value(self, node: Node, at: Point) -> str:
@@ -52,19 +57,19 @@ class Expressions:
         if text := self._nearby(node, at):
             return self._define("const auto", f" = {text}")
         if isinstance(node, Constant):
-            return self._define("const auto", f" = read<{at.count}>({self._arguments.constant(node)} + {at.c})")
+            return self._define("const auto", f" = read<{at.width}>({self._arguments.constant(node)} + {at.c})")
         if not self._chain.is_kept(node):
             return None
         if not isinstance(node, Total):
-            return self._define("const auto", f" = read_global<{at.count}>({self.address(node, at)})")
-        sums = self._define("const auto", f" = read_sums<{at.count}>({self.address(node, at)})")
+            return self._define("const auto", f" = read_global<{at.width}>({self.address(node, at)})")
+        sums = self._define("const auto", f" = read_sums<{at.width}>({self.address(node, at)})")
         h, w = map(self._arguments.size, node.sources[0].extent[1:])
         return self._each(at, f"{sums}.at[i] * (1.f / ({h} * {w}))") if node.mean else sums
 
     def computed(self, node: Node, at: Point) -> str:
         if isinstance(node, Apply):
             operands = [
-                f"{self.value(one, _broadcast(one, node, at))}.at[i]"
+                f"{self.value(one, at if one.matches(node) else at.broadcast(one))}.at[i]"
                 if isinstance(one, Node)
                 else self._arguments.number(one)
                 for one in node.operands
@@ -113,12 +118,15 @@ class Expressions:
         else:
             index = f"(long long){pixel} * {node.channels} + {channel}"
         if node.dtype == np.float16 and not node.planar and node.channels == node.lanes:
-            name = self._define("const auto", f" = read_global<{at.count}>({data} + (long long){pixel} * {node.lanes} + {at.c})")
+            name = self._define(
+                "const auto", f" = read_global<{at.width}>({data} + (long long){pixel} * {node.lanes} + {at.c})"
+            )
         else:
             # Where one group holds all channels, those that repeat the last need no loads of their own.
-            real = node.channels if at.count == node.lanes else at.count
-            name = self._define(f"Floats<{at.count}>", "")
-            self.lines.append(f"EACH({at.count}) {name}.at[i] = i < {real} ? element(fetch({data} + {index})) : {name}.at[{real - 1}];")
+            real = node.channels if at.width == node.lanes else at.width
+            name = self._define(f"Floats<{at.width}>", "")
+            one = f"i < {real} ? element(fetch({data} + {index})) : {name}.at[{real - 1}]"
+            self.lines.append(f"EACH({at.width}) {name}.at[i] = {one};")
         if node.dtype != np.uint8:
             self.lines.append(f"watch.see({name});")
         return name
@@ -132,7 +140,7 @@ class Expressions:
         return parts
 
     def _joined(self, node: Join, at: Point) -> str:
-        name, known = self._define(f"Floats<{at.count}>", ""), self.known
+        name, known = self._define(f"Floats<{at.width}>", ""), self.known
         for number, (end, source, point) in enumerate(self._parts(node, at)):
             condition = f"if ({at.c} < {end}) " if end < node.lanes else ""
             self.lines.append(f"{'else ' * bool(number)}{condition}{{")
@@ -143,13 +151,13 @@ class Expressions:
 
     def _picked(self, node: Pick, at: Point) -> str:
         if len(set(node.picked)) == 1:
-            one = self.value(node.sources[0], at._replace(c=str(node.picked[0]), count=1))
+            one = self.value(node.sources[0], at._replace(c=str(node.picked[0]), width=1))
             return self._each(at, f"{one}.at[0]")
-        name, known = self._define(f"Floats<{at.count}>", ""), self.known
+        name, known = self._define(f"Floats<{at.width}>", ""), self.known
         index, self.known = f"{name}_lane", dict(known)
-        self.lines.append(f"UNROLL for (int {index} = 0; {index} < {at.count}; {index}++) {{")
+        self.lines.append(f"UNROLL for (int {index} = 0; {index} < {at.width}; {index}++) {{")
         lane = self._define("const int", f" = {self._arguments.table(node)}[{at.c} + {index}]")
-        one = self.value(node.sources[0], at._replace(c=lane, count=1))
+        one = self.value(node.sources[0], at._replace(c=lane, width=1))
         self.lines.append(f"{name}.at[{index}] = {one}.at[0];}}")
         self.known = known
         return name
@@ -165,7 +173,7 @@ class Expressions:
         if isinstance(node, Unfold):
             high, wide = node.factors
             lane = f"({at.c} + (rest({at.y}, {high}) * {wide} + rest({at.x}, {wide})) * {node.lanes})"
-            return Point(at.n, f"quotient({at.y}, {high})", f"quotient({at.x}, {wide})", lane, at.count)
+            return Point(at.n, f"quotient({at.y}, {high})", f"quotient({at.x}, {wide})", lane, at.width)
         assert isinstance(node, Resize)
         places = []
         for axis, index in enumerate((at.y, at.x)):
@@ -176,7 +184,7 @@ class Expressions:
             else:
                 place = f"(int)({index} * {self._step(node, axis)})"
             places.append(f"min({place}, {self._arguments.size(old)} - 1)")
-        return Point(at.n, places[0], places[1], at.c, at.count)
+        return Point(at.n, places[0], places[1], at.c, at.width)
 
     def _interpolated(self, node: Resize, at: Point) -> str:
         source, ends = node.sources[0], []
@@ -185,9 +193,14 @@ class Expressions:
             position = f"({index} + .5f) * {step} - .5f" if node.mode == "centred" else f"{index} * {step}"
             ends.append(self._define("const Between", f"({position}, {self._arguments.size(source.extent[1 + axis])})"))
         y, x = ends
-        corners = [Point(at.n, f"{y}.{a}", f"{x}.{b}", at.c, at.count) for a in ("low", "high") for b in ("low", "high")]
+        corners = [
+            Point(at.n, f"{y}.{a}", f"{x}.{b}", at.c, at.width) for a in ("low", "high") for b in ("low", "high")
+        ]
         a, b, c, d = (f"{self.value(source, corner)}.at[i]" for corner in corners)
-        upper, lower = self._each(at, f"{a} + ({b} - {a}) * {x}.share"), self._each(at, f"{c} + ({d} - {c}) * {x}.share")
+        upper, lower = (
+            self._each(at, f"{a} + ({b} - {a}) * {x}.share"),
+            self._each(at, f"{c} + ({d} - {c}) * {x}.share"),
+        )
         return self._each(at, f"{upper}.at[i] + ({lower}.at[i] - {upper}.at[i]) * {y}.share")
 
     def deliver(self, output: Output, name: str, at: Point) -> None:
@@ -208,20 +221,19 @@ class Expressions:
         data = self._arguments.tensor(output.name, kind)
         values = f"narrow({name})" if kind == "half" else name
         self.lines.append(f"watch.see({values});")
-        if factors[-1:] == [len(output.channels) - 1] and not output.channels[-1] % at.count and kind in ("half", "float"):
-            target = f"*({'Halves' if kind == 'half' else 'Floats'}<{at.count}>*)({data} + {index})"
-            store = f"write<1>({data} + {index}, {values})" if (kind, at.count) == ("half", 1) else f"{target} = {values}"
+        if (
+            factors[-1:] == [len(output.channels) - 1]
+            and not output.channels[-1] % at.width
+            and kind in ("half", "float")
+        ):
+            target = f"*({'Halves' if kind == 'half' else 'Floats'}<{at.width}>*)({data} + {index})"
+            store = (
+                f"write<1>({data} + {index}, {values})" if (kind, at.width) == ("half", 1) else f"{target} = {values}"
+            )
             self.lines.append(f"EACH(1) if ({at.c} < {count}) {store};")
         else:
             one = f"(half)to_pair({name}.at[i], 0)" if kind == "half" else f"({kind}){name}.at[i]"
-            self.lines.append(f"EACH({at.count}) if ({at.c} + i < {count}) {data}[{index}] = {one};")
-
-
-def _broadcast(operand: Node, node: Node, at: Point) -> Point:
-    if operand.matches(node):
-        return at
-    n, y, x = ("0" if size == 1 else place for size, place in zip(operand.extent, at, strict=False))
-    return Point(n, y, x, at.c, at.count)
+            self.lines.append(f"EACH({at.width}) if ({at.c} + i < {count}) {data}[{index}] = {one};")
 
 
 def _choice(at: Point, options: Mapping[int, str]) -> str:

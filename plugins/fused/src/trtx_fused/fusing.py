@@ -18,7 +18,10 @@ _OPTIMAL = 1
 
 
 def fuse(
-    graph: Graph, catalog: Catalog, stopwatch: Stopwatch | None, layer_seconds: Sequence[tuple[Sequence[str], float]] | None
+    graph: Graph,
+    catalog: Catalog,
+    stopwatch: Stopwatch | None,
+    layer_seconds: Sequence[tuple[Sequence[str], float]] | None,
 ) -> list[Fusion]:
     chip = stopwatch.chip if stopwatch else LIKELY_CHIP
     if chip.capability < _OLDEST:

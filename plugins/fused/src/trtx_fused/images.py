@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -171,14 +170,14 @@ def _spread(op: Op, sizes: Sizes, view: View, filter: Filter, window: forms.Wind
     axes = (view.axes[0], axis_of("c", count), rows, columns)
     lanes = lanes.reshape([size for size in (count, *window.strides) if size > 1])
     blocks = as_image(op, sizes, View(_biased(node, filter.bias, outputs % count), axes, lanes), 1)
-    for size, one in zip(blocks.node.extent[1:], _channels_first(filter.axis)[2:], strict=True):
-        sizes.linear(result.shape[one], size)
+    for found, one in zip(blocks.node.extent[1:], _channels_first(filter.axis)[2:], strict=True):
+        sizes.linear(result.shape[one], found)
     return _image(blocks.node, blocks.lanes, result, filter.axis)
 
 
 def pooled(op: Op, sizes: Sizes, view: View, form: forms.Pool, result: Value) -> View:
     view = as_image(op, sizes, view, form.axis)
-    common: Any = op, _slid(sizes, view.node, form.window, result, form.axis, 1), view.node.lanes, (view.node,)
+    common = op, _slid(sizes, view.node, form.window, result, form.axis, 1), view.node.lanes, (view.node,)
     if form.kind == "mean" and form.window.dilations != (1, 1):
         raise Unfit("its windows have gaps")
     node = Depthwise(*common, form.window) if form.kind == "max" else Average(*common, form.window, form.counts_padding)

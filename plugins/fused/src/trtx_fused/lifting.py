@@ -81,7 +81,7 @@ class Lifter:
         match meaning:
             case Scale(factor=factor):
                 self._unscaled[op.writes[0]] = view, factor
-                return applied(op, self.sizes, "{0} * {1}", [view, np.array(factor)], result, total=True)
+                return applied(op, self.sizes, "{0} * {1}", (view, np.array(factor)), result, total=True)
             case forms.Pool():
                 return images.pooled(op, self.sizes, view, meaning, result)
             case forms.Resize():
@@ -93,7 +93,7 @@ class Lifter:
             case forms.Normalize(axis=axis):
                 shape = [-1] + [1] * (result.ndim - 1 - axis)
                 normal = _across(op, view, axis, "normalize", meaning.epsilon)
-                operands = [normal, meaning.scale.reshape(shape), meaning.shift.reshape(shape)]
+                operands = normal, meaning.scale.reshape(shape), meaning.shift.reshape(shape)
                 return applied(op, self.sizes, "{0} * {1} + {2}", operands, result, total=True)
             case forms.Transpose():
                 return _transposed(view, meaning, result)
@@ -167,7 +167,7 @@ def _reduced(op: Op, view: View, form: forms.Reduce) -> View:
         if form.kind != "mean":
             return found
         result = Value(np.dtype(np.float16), tuple(found.shape))
-        operands = [found, np.array(1 / view.lanes.size)]
+        operands = found, np.array(1 / view.lanes.size)
         return applied(op, Sizes(Graph({}, [], [])), "{0} * {1}", operands, result, total=True)
     pixels = sorted(factor.kind for factor in view.factors if factor.kind in "hw")
     if sorted(held) != pixels or form.kind not in ("sum", "mean"):

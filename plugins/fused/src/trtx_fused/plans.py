@@ -36,7 +36,10 @@ def whole_source(text: str, threads: int) -> str:
 
 def sources(plan: Any) -> list[str]:
     launches = (launch for schedule in plan["schedules"] for launch in schedule["launches"])
-    return [whole_source(_CLEAR, 256), *{whole_source(plan["texts"][one["text"]], one["threads"]): 0 for one in launches}]
+    return [
+        whole_source(_CLEAR, 256),
+        *{whole_source(plan["texts"][one["text"]], one["threads"]): 0 for one in launches},
+    ]
 
 
 def grid_of(spans: str, extent: Sequence[int], rows: int, columns: int, slices: int) -> tuple[int, int, int]:
@@ -72,10 +75,12 @@ def bind(plan: Any, shapes: Shapes) -> BoundFusion:
     schedule = min(plan["schedules"], key=lambda one: abs(math.log(one["pixels"] / pixels)))
     sizes = [rounded(product(one["bytes"]), ALIGNMENT) for one in schedule["kept"]]
     offsets, sums = _offsets(schedule["kept"], sizes)
-    clear = [Address("status", own=True), Address("scratch", own=True), np.int32(sums // 16)]
+    clear: list[Any] = [Address("status", own=True), Address("scratch", own=True), np.int32(sums // 16)]
     launches = [FusedLaunch(whole_source(_CLEAR, 256), (pieces(sums + 1, 1 << 14), 1, 1), 256, 0, clear, "clear")]
     for one in schedule["launches"]:
-        launches.append(launch_of(one, plan["texts"][one["text"]], numbers, lambda at: Address("scratch", offsets[at], True)))
+        launches.append(
+            launch_of(one, plan["texts"][one["text"]], numbers, lambda at: Address("scratch", offsets[at], True))
+        )
         if max(launches[-1].grid[1:]) > _MOST_BLOCKS:
             raise Unsupported(f"a kernel would need more than {_MOST_BLOCKS} images or rows of tiles")
     outputs = {name: tuple(map(product, axes)) for name, axes in plan["outputs"].items()}

@@ -39,7 +39,9 @@ class Sizes:
                     return self.of_input(name, axis)
         return self._named.get(size)
 
-    def linear(self, size: object, source: Size, factor: int = 1, offset: int = 0, divisor: int = 1, least: int = 0) -> Size:
+    def linear(
+        self, size: object, source: Size, factor: int = 1, offset: int = 0, divisor: int = 1, least: int = 0
+    ) -> Size:
         """Say that `size` is `(source * factor + offset) // divisor`, or `least` if that is more."""
         if isinstance(source, int):
             return self._agreed(size, max((source * factor + offset) // divisor, least))

@@ -58,7 +58,11 @@ class Source:
         for step in steps:
             if step.only_copies:
                 continue
-            needed = {step.source, *step.operands.values(), step if step.copied or len(self._placed[step].at) > 1 else None}
+            needed = {
+                step.source,
+                *step.operands.values(),
+                step if step.copied or len(self._placed[step].at) > 1 else None,
+            }
             needed.add(step if not step.held and self._placed[step].at else None)
             if not unseen.isdisjoint(needed) or self._placed[step].share.spare:
                 yield "await_copies();" * copying + "__syncthreads();"
@@ -87,7 +91,10 @@ class Source:
             start, count = ("0", str(constant.lanes)) if step.loads else (first, real)
             yield f"stage({self._shared(step, constant)}, {self.arguments.constant(constant)} + {start}, 4 * {count});"
         if isinstance(node, Depthwise) and node.weights is not None:
-            sizes, start = f"{math.prod(node.window.sizes)}, {2 * placed.lanes}", f"{self.arguments.weights(node)} + {first}"
+            sizes, start = (
+                f"{math.prod(node.window.sizes)}, {2 * placed.lanes}",
+                f"{self.arguments.weights(node)} + {first}",
+            )
             yield f"stage_rows<{sizes}>({self._shared(step, 'weights')}, {start}, {2 * node.lanes}, 2 * {real});"
         if isinstance(node, Dense):
             what = f"{self._weights(step, node)}, pieces({real}, 16) * {weight_bytes(node, 16)}"
@@ -125,14 +132,15 @@ class Source:
             point = Point("image", "y", "x", "c", count, f"((image * {h} + y) * {w} + x)")
         else:
             pixels = f"{h} * {w}" if spans == "pixels" else f"{n} * {h} * {w}"
-            lines += ["int x = x0 + tx;", f"const bool inside = x < {pixels};", *[f"x = min(x, {pixels} - 1);"] * clamped]
+            lines += [
+                "int x = x0 + tx;",
+                f"const bool inside = x < {pixels};",
+                *[f"x = min(x, {pixels} - 1);"] * clamped,
+            ]
             image = "image" if spans == "pixels" else f"quotient(x, {h} * {w})"
             pixel = f"(image * {h} * {w} + x)" if spans == "pixels" else "x"
             point = Point(image, f"rest(quotient(x, {w}), {h})", f"rest(x, {w})", "c", count, pixel)
-        if step.vector or not step.node.matches(node):
-            kept = ("0" if size == 1 else place for size, place in zip(step.node.extent, point, strict=False))
-            point = Point(*kept, "c", count)  # type: ignore[call-arg]
-        return lines, point
+        return lines, point.broadcast(step.node) if step.vector or not step.node.matches(node) else point
 
     def _in_buffer(self, holder: Step, step: Step) -> str:
         """The address in a buffer of the place in another step's tile, or its own."""
@@ -146,12 +154,12 @@ class Source:
 
         def nearby(node: Node, at: Point) -> str | None:
             if isinstance(node, Constant) and node in placed.at:
-                return f"read<{at.count}>({self._shared(step, node, 'float')} + {at.c if step.loads else 'tc'})"
+                return f"read<{at.width}>({self._shared(step, node, 'float')} + {at.c if step.loads else 'tc'})"
             if (holder := step.operands.get(node)) and holder.vector:
-                return f"read<{at.count}>({self._shared(holder)} + {at.c})"
+                return f"read<{at.width}>({self._shared(holder)} + {at.c})"
             holder = step if node is step.copied else holder
             is_here = at == own or not step.loads or not self._chain.is_copy(node)
-            return f"read<{at.count}>({self._in_buffer(holder, step)})" if holder and is_here else None
+            return f"read<{at.width}>({self._in_buffer(holder, step)})" if holder and is_here else None
 
         return Expressions(self._chain, self.arguments, nearby)
 
@@ -190,18 +198,21 @@ class Source:
         ragged = f"if (lane0 + tc >= {step.node.lanes}) return RESULT;" * placed.sliced
         whole = [(step.node, 0, placed.lanes, ragged)]
         for source, shift, lanes, first in whole if step.copied or step.vector else self._pieces(step, step.node):
-            lines, at = self._locate(step, GROUP, clamped=True)
+            lines, at = self._locate(step, width := sizes["L"], clamped=True)
             code = self._expressions(step, at)
             is_root = source is step.node and not self._chain.is_kept(source) and source not in step.operands
             moved = at._replace(c=f"(c + {shift})") if shift else at
             name = code.computed(source, at) if is_root else code.value(source, moved)
-            together = min(sizes["U"], pieces(rows * columns * lanes // GROUP, self._layout.tiling.threads))
-            yield f"map_tile<{rows}, {columns}, {lanes}, 8, {together}, {int(sizes['PLANAR'])}>([&]({_PLACE}) -> Floats<8> {{"
+            together = min(sizes["U"], pieces(rows * columns * lanes // width, self._layout.tiling.threads))
+            shape = f"{rows}, {columns}, {lanes}, {width}, {together}, {int(sizes['PLANAR'])}"
+            yield f"map_tile<{shape}>([&]({_PLACE}) -> Floats<{width}> {{"
             yield from (first.replace("RESULT", "{}"), *lines, *code.lines, f"return {name};")
-            yield f"}}, {self._sink(step, GROUP, first=first.replace('RESULT', ''))});"
+            yield f"}}, {self._sink(step, width, first=first.replace('RESULT', ''))});"
 
-    def _sink(self, step: Step, count: int, *, first: str = "", given: str = "Floats", start: Sequence[str] = ()) -> str:
-        """The function that takes some values of the step's node, computes its members, and writes all that is wanted."""
+    def _sink(
+        self, step: Step, count: int, *, first: str = "", given: str = "Floats", start: Sequence[str] = ()
+    ) -> str:
+        """The function that takes some values of the step's node, computes its members and writes the results."""
         placed = self._placed[step]
         lines, at = self._locate(step, count)
         if placed.sliced and step.node.lanes % placed.lanes:
@@ -213,7 +224,8 @@ class Source:
             code.known[member, at] = code.computed(member, at)
         stored = dict.fromkeys([*step.stores, *filter(None, [step.held])])
         for number, node in enumerate(stored):
-            code.lines.append(f"const auto narrowed{number} = or_else<{count}>(inside, narrow({code.known[node, at]}), {_filler(step)});")
+            narrowed = f"or_else<{count}>(inside, narrow({code.known[node, at]}), {_filler(step)})"
+            code.lines.append(f"const auto narrowed{number} = {narrowed};")
             code.lines.append(f"watch.see(narrowed{number});")
             if node is step.held:
                 code.lines.append(f"write<{count}>({self._in_buffer(step, step)}, narrowed{number});")
@@ -242,7 +254,9 @@ class Source:
             sizes |= {"IW": source.buffered[1].size, "PITCH": source.pitch}
         for letter, pair in zip("KSD", (window.sizes, window.strides, window.dilations), strict=True):
             sizes |= {f"{letter}H": pair[0], f"{letter}W": pair[1]}
-        members = " ".join(f"static constexpr auto {k} = {v};" for k, v in {**sizes, **placed.share.sizes, **more}.items())
+        members = " ".join(
+            f"static constexpr auto {k} = {v};" for k, v in {**sizes, **placed.share.sizes, **more}.items()
+        )
         self._structs.append(f"struct Step{len(self._structs)} {{ {members} }};")
         return f"Step{len(self._structs) - 1}"
 
@@ -259,7 +273,9 @@ class Source:
             sizes = self._struct(step, node, {"MAX": int(node.weights is None)})
             weights = "nullptr" if node.weights is None else self._shared(step, "weights")
             # The sums are in fp16, and what follows could hide their overflow.
-            start = ["if (inside) watch.see(given);"] * bool(step.members) + [f"const auto root = widen<{count}>(given);"]
+            start = ["if (inside) watch.see(given);"] * bool(step.members) + [
+                f"const auto root = widen<{count}>(given);"
+            ]
             yield f"depthwise<{sizes}>({source}, {weights}, {self._sink(step, count, given='Halves', start=start)});"
         elif isinstance(node, Average):
             start = ["auto root = given;", f"EACH({count}) root.at[i] *= __fdividef(1.f, {self._divisor(node)});"]

@@ -80,7 +80,10 @@ class Schedule:
         loads = [int(isinstance(node, Input) and not node.is_vector), *(loads for loads, _ in efforts)]
         samples = 4 if isinstance(node, Resize) and node.mode != "nearest" else 1
         samples = 4 if isinstance(node, Pick) and len(set(node.picked)) > 1 else samples
-        effort = max(loads) if isinstance(node, Join) else sum(loads) * samples, 1 + sum(n for _, n in efforts) * samples
+        effort = (
+            max(loads) if isinstance(node, Join) else sum(loads) * samples,
+            1 + sum(n for _, n in efforts) * samples,
+        )
         if isinstance(node, Apply) and (owner := self._owner(node)):
             owner.members.append(node)
             owner.read({kept: stage for kept, stage in under.items() if stage is not owner})

@@ -71,7 +71,9 @@ class Chain:
     def __init__(self, stages: Sequence[Stage], gate: Sequence[Stage], stage_of: Mapping[Node, Stage]) -> None:
         self.stages, self.gate, self._stage_of = stages, gate, stage_of
         self._inside = {*stages, *gate}
-        self.reads = {node: of for stage in (*gate, *stages) for node, of in stage.reads.items() if of not in self._inside}
+        self.reads = {
+            node: of for stage in (*gate, *stages) for node, of in stage.reads.items() if of not in self._inside
+        }
         # Launches go in the order of their first stages.
         if any(stage.depth >= stages[0].depth for stage in self.reads.values()):
             raise Unfit("a later stage needs what is not ready for the first")

@@ -124,7 +124,11 @@ def measure(tuners: Sequence[Tuner], stopwatch: Stopwatch) -> None:
     budget = _SOURCES_FOR_EACH_CORE * max(min(os.cpu_count() or 1, 16), 6)
     regrets = [(path.regret(one), tuner, one) for tuner in tuners for path in tuner.paths for one in path.options]
     close = [one for one in sorted(regrets, key=lambda one: one[0]) if one[0] <= _SLACK_NANOSECONDS]
-    wishes = [(regret / _SLACK_NANOSECONDS + rank / 3, tuner, one, tiling) for regret, tuner, one in close for rank, tiling in enumerate(_varied(one)[:4])]
+    wishes = [
+        (regret / _SLACK_NANOSECONDS + rank / 3, tuner, one, tiling)
+        for regret, tuner, one in close
+        for rank, tiling in enumerate(_varied(one)[:4])
+    ]
     _time(wishes, budget * 3 // 5, stopwatch)
     winners = [(tuner, option) for tuner in tuners for option in tuner.chosen()]
     wishes = [
@@ -172,7 +176,9 @@ def trial(candidate: Candidate, numbers: Numbers) -> FusedLaunch:
     written = {output.name for step in chain.steps for output in step.outputs}
     launch = described(candidate, lambda node: "read" if node in chain.reads else "written", lambda node: 0)
     launch["args"] = [
-        ("tensor", "written" if what in written else "read") if kind == "tensor" else (kind, 1 if kind == "number" else what)
+        ("tensor", "written" if what in written else "read")
+        if kind == "tensor"
+        else (kind, 1 if kind == "number" else what)
         for kind, what in launch["args"]
     ]
     return launch_of({**launch, "waits": 1, "blame": 1}, candidate.source.text, numbers, Address)

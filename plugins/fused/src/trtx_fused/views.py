@@ -70,7 +70,7 @@ class View:
         """Values in the shape of `lanes`, as one for each lane. A lane with no channel takes that of the one before."""
         order = np.argsort(self.lanes.ravel())
         nearest = np.searchsorted(self.lanes.ravel()[order], np.arange(self.node.lanes), side="right") - 1
-        return np.broadcast_to(values, self.lanes.shape).ravel()[order[nearest.clip(0)]]
+        return np.asarray(np.broadcast_to(values, self.lanes.shape).ravel()[order[nearest.clip(0)]])
 
     def transposed(self, order: Sequence[int]) -> "View":
         lanes = self.lanes.transpose([one for axis in order for one in self.lane_axes(axis)])
