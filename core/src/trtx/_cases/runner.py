@@ -137,7 +137,7 @@ class _Attempt:
     def _right_values(self, prepared: Prepared, feed: Arrays) -> Arrays:
         """The reference's outputs, with the case's own values in their place once the reference is held to them."""
         try:
-            computed = reference(prepared.graph, feed, registry=self._registry)
+            computed = reference(prepared.graph, feed, seed=self._seed, registry=self._registry)
         except TrtxError as error:
             log.debug("In %s:", self._trial.id, exc_info=True)
             refused = isinstance(error.__cause__, ValueError | TrtxError | None)  # any other is the reference's bug
@@ -189,7 +189,7 @@ class _Attempt:
         """What answers for the built program, in fp32 or on the host, must not cover for a wrong converter."""
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            outputs = model.run(feed)
+            outputs = model.run(feed, seed=self._seed)
         for warning in caught:
             cause = str(warning.message).partition(" Such calls")[0]
             if warning.category is OverflowWarning and _suits_fp16(model.graph, feed, self._registry):

@@ -8,6 +8,7 @@ import numpy as np
 from trtx._errors import TrtxError
 from trtx._ir.converter import Converter
 from trtx._ir.graph import CAST, ENGINE, HOST, KERNEL, Graph, Op, needed_ops
+from trtx._ir.random import KEY, key_of, lacks_key, with_key
 from trtx._ir.types import FLOAT32, FLOAT64, Array
 
 
@@ -33,7 +34,9 @@ def blaming(op: Op) -> Iterator[None]:
 
 
 def evaluate(converter: Converter, op: Op, lookup: Callable[[str], Array]) -> dict[str, Array]:
-    """One op's outputs by name."""
+    """One op's outputs by name. A random op with no key draws as under the seed 0."""
+    if lacks_key(op, converter):
+        return evaluate(converter, with_key(op), lambda name: key_of(0) if name == KEY else lookup(name))
     arguments = converter.schema.arguments(op, lookup)
     attrs = converter.schema.attributes(op)
     with blaming(op), np.errstate(all="ignore"):

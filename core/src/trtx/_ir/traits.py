@@ -52,6 +52,14 @@ class Measures(Trait):
 
 
 @dataclass(frozen=True)
+class Random(Trait):
+    """It draws numbers. They follow from its optional slot `Key` and its attribute `stream`, which trtx fills.
+
+    The key is eight int32 that are not negative, and is new at each call. The stream differs from op to op.
+    """
+
+
+@dataclass(frozen=True)
 class Smooth(Trait):
     """Its results are inexact whatever comes in, as those of `exp` are. So the last bit of an input cannot matter."""
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from trtx._errors import TrtxError
+from trtx._ir.random import keyed
 from trtx._ir.types import Shape
 from trtx._memory import raise_if_out_of_memory
 from trtx._model.inputs import check_names, check_out, choose_profile, host_array, wrong_type
@@ -55,7 +56,12 @@ class Model:
         self.executable = recipe.load(obtained, progress)
 
     def run(
-        self, inputs: Mapping[str, Any], *, stream: Any = None, out: Mapping[str, Any] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        stream: Any = None,
+        out: Mapping[str, Any] | None = None,
+        seed: int | None = None,
     ) -> dict[str, Any]:
         """Compute the outputs, by name. No later call overwrites them.
 
@@ -64,6 +70,7 @@ class Model:
                 If any is on the GPU, the outputs stay there too.
             stream: A CUDA stream, or its handle, to queue the work on. Outputs on the GPU are then not waited for.
             out: Arrays to write outputs into, by name.
+            seed: Random ops draw the same numbers for the same seed. With none, they draw new ones at each call.
         """
         declared = self.graph.inputs
         if not isinstance(inputs, dict) or inputs.keys() != declared.keys():
@@ -86,7 +93,7 @@ class Model:
             if self._closed:
                 raise TrtxError("The model is closed. Compile or open it again.")
             try:
-                return self._answer(arrays, stream, out or {})
+                return self._answer(self.program.seeded(arrays, seed), stream, out or {})
             except (MemoryError, TrtxError) as error:
                 raise_if_out_of_memory(error, "running a model", self.graph.weights.values())
                 raise
@@ -143,7 +150,8 @@ class Model:
     def _hosted(self, cause: str) -> Executable:
         if not self._on_host:
             warnings.warn(f"{cause} Such calls run on the host, which is slow.", FallbackWarning, stacklevel=4)
-            program = on_host(self.graph, "a shape was not the expected one")
+            graph = keyed(self.graph.with_outputs(self.graph.outputs), self._recipe.registry.converters)
+            program = on_host(graph, "a shape was not the expected one")
             self._on_host = self.device.load(program, self._recipe.registry, self._recipe.kernel_store())
         return self._on_host
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from trtx._errors import TrtxError
 from trtx._ir.fusion import LayerSeconds, Stopwatch
 from trtx._ir.graph import ENGINE, FUSED, KERNEL, Graph, needed_ops
+from trtx._ir.random import KEY, key_of, keyed
 from trtx._ir.reference import evaluate_graph
 from trtx._ir.types import Array
 from trtx._passes.context import Context
@@ -19,13 +20,18 @@ from trtx._program.program import Program
 from trtx._program.settings import Settings
 
 
-def reference(graph: Graph, inputs: Mapping[str, Array], *, registry: Registry | None = None) -> dict[str, Array]:
-    """The graph's outputs by the ops' references. Use `graph.with_outputs` for inner tensors."""
+def reference(
+    graph: Graph, inputs: Mapping[str, Array], *, seed: int | None = 0, registry: Registry | None = None
+) -> dict[str, Array]:
+    """The graph's outputs by the ops' references. Use `graph.with_outputs` for inner tensors.
+
+    Random ops draw what they do in `Model.run` with the same `seed`.
+    """
     registry = registry or installed()
     registry.require(needed_ops(graph.ops, graph.outputs))
-    if missing := [name for name in graph.inputs if name not in inputs]:
+    if missing := [name for name in graph.inputs if name not in inputs and name != KEY]:
         raise TrtxError(f"No data for input {missing[0]!r}. The data holds: {', '.join(inputs) or 'nothing'}.")
-    return evaluate_graph(graph, inputs, registry.converters)
+    return evaluate_graph(keyed(graph, registry.converters), {**inputs, KEY: key_of(seed)}, registry.converters)
 
 
 def graph_after(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from trtx._ir.random import KEY, key_of
 from trtx._ir.types import Array, DType, Shape, TensorType, is_float
 from trtx._program.settings import Profile
 
@@ -15,7 +16,10 @@ _FEW = 4
 def sample(inputs: Mapping[str, TensorType], profile: Profile, number: int) -> dict[str, Array]:
     """At the optimal shapes. The first tell the most, and the later ones are valid for more models."""
     random = np.random.default_rng(number)
-    return {name: _values(random, one.dtype, profile[name].opt, _KINDS[number]) for name, one in inputs.items()}
+    return {
+        name: key_of(number) if name == KEY else _values(random, one.dtype, profile[name].opt, _KINDS[number])
+        for name, one in inputs.items()
+    }
 
 
 def _values(random: np.random.Generator, dtype: DType, shape: Shape, kind: str) -> Array:

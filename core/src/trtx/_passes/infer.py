@@ -11,6 +11,7 @@ import numpy as np
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir import sizes
 from trtx._ir.graph import OWN_OPS, Graph, Op, needed_ops, noted
+from trtx._ir.random import KEY, keyed
 from trtx._ir.reference import OpError, blaming, evaluate, missing_output
 from trtx._ir.sizes import CORNERS, POINTS, Dim, Symbolic
 from trtx._ir.traits import Pointwise, Weighted
@@ -30,12 +31,16 @@ Results = dict[str, Value]
 
 def infer(graph: Graph, context: Context) -> Graph:
     """Give each tensor its type and sizes, and compute those that constants decide."""
-    ops = needed_ops(graph.ops, graph.outputs)
+    graph = keyed(replace(graph, ops=needed_ops(graph.ops, graph.outputs)), context.catalog.converters)
+    ops = graph.ops
     context.catalog.require(ops)
     if graph.values or any(op.type in OWN_OPS for op in ops):
         raise TrtxError("This graph has been through the passes already. Give the graph as it was loaded.")
     values = {name: Value.of(weight) for name, weight in graph.weights.items()}
     for name, type_ in graph.inputs.items():
+        if name == KEY:
+            values[name] = Value(type_.dtype, type_.shape)
+            continue
         ranges = [profile[name] for profile in context.settings.profiles]
         for range_ in ranges:
             check_size(name, TensorType(type_.dtype, range_.max))

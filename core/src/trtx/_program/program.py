@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from trtx._errors import TrtxError
 from trtx._ir.graph import Op
+from trtx._ir.random import KEY, key_of
 from trtx._ir.types import Array, DType, Shape, show_shape
 from trtx._program.settings import Profile
 
@@ -152,6 +153,15 @@ class Program:
     """NVIDIA_TF32_OVERRIDE when the plans were built. They load only under the same value."""
     unfused: tuple[int, int] | None = None
     """If it has fused regions, how many engines and kernels it would have without them."""
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its last input is the key of random ops."""
+        return KEY in self.inputs
+
+    def seeded(self, inputs: Mapping[str, Any], seed: int | None) -> Mapping[str, Any]:
+        """What an executable takes: the graph's inputs and, for random ops, the key. With no seed that is new."""
+        return {**inputs, KEY: key_of(seed)} if self.is_random else inputs
 
     @property
     def engines(self) -> list[EngineStep]:

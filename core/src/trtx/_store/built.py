@@ -62,7 +62,8 @@ def _decode(path: Path, content: Any, blobs: BlobReader, *, plans: bool) -> Buil
         readable = content["program_layout"] == PROGRAM_LAYOUT and content["program"]
         program = codec.decode_program(content["program"], blobs, plans=plans) if readable else None
         if program and (
-            (program.inputs, program.outputs) != (tuple(graph.inputs), graph.outputs)
+            (program.inputs[: len(program.inputs) - program.is_random], program.outputs)
+            != (tuple(graph.inputs), graph.outputs)
             or any(len(step.profiles) != len(settings.profiles) for step in program.engines)
             or any(
                 len(step.guards) not in (0, len(settings.profiles)) for step in (*program.kernels, *program.fallbacks)

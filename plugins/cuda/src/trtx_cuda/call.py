@@ -82,7 +82,9 @@ class Call:
         # An input that is also a target may be overwritten only once the call is known to have passed its checks.
         risks_inputs = self.aliased and (loaded.status_words or self.verdicts)
         # Host memory is the caller's again once the call returns, so a copy from it or to it is waited for.
-        uploads = program.fallbacks or len(inputs) < len(program.inputs) or program.constants.keys() & outputs
+        # The key of random ops is not the caller's, and the driver takes its few bytes at once.
+        from_host = len(program.inputs) - len(inputs) - program.is_random
+        uploads = program.fallbacks or from_host or program.constants.keys() & outputs
         self.waits = bool(self.stream is None or uploads or len(self.gpu_outputs) < len(outputs) or risks_inputs)
 
     @property

@@ -29,7 +29,8 @@ class Direct:
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         executable = self.device.load(self.program, self._registry, _NoStore())
         try:
-            return executable.run(inputs, choose_profile(self.settings.profiles, inputs), stream=None, out={})
+            profile = choose_profile(self.settings.profiles, inputs)
+            return executable.run(self.program.seeded(inputs, 0), profile, stream=None, out={})
         finally:
             executable.close()
 
@@ -48,13 +49,14 @@ class _NoStore:
         """A trial run keeps nothing."""
 
 
-def own_results(built: Model | Direct, data: Mapping[str, Array]) -> dict[str, Array]:
+def own_results(built: Model | Direct, data: Mapping[str, Array], seed: int | None = 0) -> dict[str, Array]:
     """Raises `Overflow` or `UnexpectedShape` where `Model.run` would turn elsewhere for the answer."""
     with needing_memory("running a model", built.graph.weights.values()):
         arrays = {name: host_array(name, data[name], type_.dtype) for name, type_ in built.graph.inputs.items()}
         if isinstance(built, Direct):
             return built.run(arrays)
-        return built.executable.run(arrays, choose_profile(built.settings.profiles, arrays), stream=None, out={})
+        profile = choose_profile(built.settings.profiles, arrays)
+        return built.executable.run(built.program.seeded(arrays, seed), profile, stream=None, out={})
 
 
 def unchecked_results(job: Job) -> dict[str, Array]:
@@ -70,17 +72,17 @@ def raw_results(job: Job, model: Model) -> dict[str, Array]:
         return unchecked_results(job)
 
 
-def answer(model: Model, data: Mapping[str, Array]) -> tuple[dict[str, Array], str]:
+def answer(model: Model, data: Mapping[str, Array], seed: int | None = 0) -> tuple[dict[str, Array], str]:
     """The outputs of `Model.run`, and the overflow, if any, because of which they come from fp32."""
     try:
-        return own_results(model, data), ""
+        return own_results(model, data, seed), ""
     except UnexpectedShape:
-        return model.run(data), ""
+        return model.run(data, seed=seed), ""
     except Overflow as overflow:
         cause = str(overflow)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OverflowWarning)
-        return model.run(data), cause
+        return model.run(data, seed=seed), cause
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from trtx_deploy._progress import timed_progress
 from trtx_deploy._words import device_words, overflow_remedy
 
 
-def infer(job: Job, name: str) -> None:
+def infer(job: Job, name: str, seed: int | None) -> None:
     kind = NPY if Path(name).suffix.lower() in NPY.suffixes else NPZ
     output = writable(name, kind, job.path, job.data_file)
     if kind is NPY and len(job.graph.outputs) != 1:
@@ -21,7 +21,7 @@ def infer(job: Job, name: str) -> None:
         )
     data = job.fitting_data()
     with job.model(timed_progress()) as model, job.doubting_shapes():
-        outputs, overflow = answer(model, data)
+        outputs, overflow = answer(model, data, seed)
     job.warn_of_undeclared_shapes()
     if kind is NPY:
         write_npy(output, *outputs.values())

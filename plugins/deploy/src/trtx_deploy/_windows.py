@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtx import Array, Graph, Op, TensorType, TrtxError
-from trtx.ext import BFLOAT16, Range, evaluate, graph_after, is_float
+from trtx.ext import BFLOAT16, Random, Range, evaluate, graph_after, is_float
 from trtx.tooling import DEFAULT_RTOL, Fusing, choose_profile
 from trtx_deploy._direct import quiet_fallbacks, raw_results
 from trtx_deploy._error import relative_error
@@ -57,7 +57,7 @@ class Windows:
         self._inferred = graph_after("infer", self.graph, self._settings, job.registry).values
         for op in self.graph.ops:
             self.values.update(evaluate(job.registry.converters[op.type], op, self.values.__getitem__))
-            if self.constants.issuperset(op.reads):
+            if self.constants.issuperset(op.reads) and not job.registry.trait(op, Random):
                 self.constants.update(op.writes)
         # As inputs, sizes would send their readers to the host, and constants would escape being folded.
         from_sizes = {name for name, value in self._inferred.items() if value.elements is not None}

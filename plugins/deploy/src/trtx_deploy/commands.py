@@ -119,6 +119,7 @@ def infer(
     image: Image = None,
     mean: Mean = None,
     scale: Scale = None,
+    seed: Annotated[int | None, Option(help="Makes random ops draw the same numbers each time.")] = None,
 ) -> None:
     """Run a model once."""
     from trtx_deploy import _infer, _job
@@ -127,7 +128,7 @@ def infer(
         model, data, shape, image=(image, mean, scale), device=device, fallback=fallback,
         precision=precision, keep_fp32=keep_fp32, kernels=kernels, workspace=workspace,
     )  # fmt: skip
-    _infer.infer(job, output)
+    _infer.infer(job, output, seed)
 
 
 def verify(

@@ -59,7 +59,8 @@ def _faults(example: Example, ranges: Mapping[str, Range], device: Device) -> It
     with closing(device.load(program, example.registry, _NoStore())) as layers:
         for name in targets:
             for index, poison in zip(places(feed[name], len(_POISONS)), itertools.cycle(_POISONS)):
-                results = layers.run({**feed, name: planted(feed[name], index, poison)}, 0, stream=None, out={})
+                poisoned = program.seeded({**feed, name: planted(feed[name], index, poison)}, 0)
+                results = layers.run(poisoned, 0, stream=None, out={})
                 floats = {key: one for key, one in results.items() if is_float(one.dtype)}
                 for kind in kinds:
                     if fault := _JUDGES[kind](example, name, index, poison, floats):
