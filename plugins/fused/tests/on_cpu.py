@@ -1,8 +1,11 @@
 """Runs the source of fused kernels on the CPU."""
 
 import ctypes
+import functools
 import json
+import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,68 +14,78 @@ import trtx_fused
 from trtx.ext import Address
 from trtx_fused import plans
 
-LIBRARY = Path(trtx_fused.__file__).parent
+HERE, LIBRARY = Path(__file__).parent, Path(trtx_fused.__file__).parent
 GUARD = 256
+FAULTS = (
+    "reads outside the GPU's memory",
+    "leaves its shared memory",
+    "has an address that is not aligned",
+    "has threads that miss a barrier",
+    "does not wait for the launch in front",
+)
+
+
+def _loaded(source, *options, mode=ctypes.RTLD_LOCAL):
+    flags = ["-std=c++17", "-w", "-pipe", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique", "-fno-exceptions"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", *flags, *options, f"-I{HERE}", "-c", "-xc++", "-", "-o", "code.o"]
+        subprocess.run(command, input=source, text=True, cwd=folder, check=True)
+        subprocess.run(["g++", "-shared", "-Wl,-Bsymbolic", "code.o", "-o", "code.so"], cwd=folder, check=True)
+        return ctypes.CDLL(f"{folder}/code.so", mode)
+
+
+@functools.cache
+def _runner():
+    options = "-O2", "-march=native", "-fcf-protection=none", "-fno-semantic-interposition"
+    return _loaded((HERE / "machine.cpp").read_text(), *options, mode=ctypes.RTLD_GLOBAL)
 
 
 class Machine:
-    """The kernels of some plans, compiled together."""
+    """The kernels of some regions, compiled together."""
 
-    def __init__(self, fusions, folder, options=("-O0",)):
-        self._names = {
-            source: f"k{at}" for at, source in enumerate({s: 0 for f in fusions for s in plans.sources(f.plan)})
-        }
-        machine, library = (LIBRARY / "machine.cu").read_text(), {}
-        common = (LIBRARY / "vectors.cu").read_text() + (LIBRARY / "steps.cu").read_text()
+    def __init__(self, fusions, options=("-O0",)):
+        self._runner = _runner()
+        sources = dict.fromkeys(source for fusion in fusions for source in plans.sources(fusion.plan))
+        self._names = {source: f"k{at}" for at, source in enumerate(sources)}
+        library, groups = plans.whole_source("", 0).partition("\n")[2], {}
         for source, name in self._names.items():
-            threads, text = source.split(machine + common)
-            entry = f'extern "C" int {name}_run(int* a, long long* b, char** c) {{ return launch(kernel, a, b, c); }}'
-            library.setdefault(threads, []).append(f"namespace {name} {{\n{text}\n{entry}\n}}")
-        parts = (
-            f"namespace n{at} {{\n{key}{common}{''.join(texts)}}}\n" for at, (key, texts) in enumerate(library.items())
-        )
-        (folder / "kernels.cpp").write_text('#include "machine.h"\n' + "".join(parts))
-        flags = [
-            "-std=c++17",
-            "-w",
-            "-shared",
-            "-fPIC",
-            "-fno-strict-aliasing",
-            "-fno-gnu-unique",
-            "-march=native",
-            *options,
-        ]
-        subprocess.run(
-            ["g++", *flags, f"-I{Path(__file__).parent}", "kernels.cpp", "-o", "kernels.so"], cwd=folder, check=True
-        )
-        self._library = ctypes.CDLL(str(folder / "kernels.so"))
+            threads, text = source.split(library)
+            count = re.search(r"KERNEL\(.*?\)\((.*)\)", text)[1].replace("<pair, 4>", "").count(",") + 1
+            arguments = ", ".join(f"args[{at}]" for at in range(count))
+            entry = f'extern "C" void {name}_run(const Argument* args) {{ kernel({arguments}); }}'
+            groups.setdefault(threads, []).append(f"namespace {name} {{\n{text}\n{entry}\n}}")
+        common = library.replace((LIBRARY / "machine.cu").read_text(), "")
+        parts = (f"namespace n{at} {{\n{key}{common}{''.join(of)}}}\n" for at, (key, of) in enumerate(groups.items()))
+        self._kernels = _loaded('#include "machine.h"\n' + "".join(parts), "-fsanitize=alignment", *options)
 
-    def run(self, fusion, inputs, dtypes):
-        """The outputs and the status word. Launches that do not wait for each other run in the opposite order."""
+    def run(self, fusion, inputs, dtypes, *, backwards=False):
+        """The outputs and the status word. `backwards` turns round what may run in any order."""
         plan = json.loads(json.dumps(fusion.plan))
         bound = plans.bind(plan, {name: inputs[name].shape for name in fusion.inputs})
-        given = {(name, False): inputs[name].astype(dtypes[name]).tobytes() for name in fusion.inputs}
-        given |= {
-            (name, False): b"\xff" * (int(np.prod(s)) * dtypes[name].itemsize) for name, s in bound.outputs.items()
-        }
+        with np.errstate(over="ignore"):
+            given = {name: inputs[name].astype(dtypes[name]).tobytes() for name in fusion.inputs}
+        given |= {name: b"\xff" * (int(np.prod(s)) * dtypes[name].itemsize) for name, s in bound.outputs.items()}
         own = {"weights": fusion.weights.tobytes(), "scratch": b"\xff" * bound.scratch_bytes, "status": b"\xff" * 4}
-        memory = {
-            key: _guarded(data) for key, data in (given | {(name, True): one for name, one in own.items()}).items()
-        }
+        memory = {(name, True): _guarded(data) for name, data in own.items()}
+        memory |= {(name, False): _guarded(data) for name, data in given.items()}
         ends = np.array([*(one.ctypes.data + end for one in memory.values() for end in (0, one.size)), 0])
         levels = [[bound.launches[0]], []]
         for launch in bound.launches[1:]:
             levels += [[]] * int(launch.args[0])
-            levels[-1] = [launch, *levels[-1]]
+            levels[-1] = [launch, *levels[-1]] if backwards else [*levels[-1], launch]
         for launch in (one for level in levels for one in level):
             args = [
                 memory[one.name, one.own].ctypes.data + one.offset if isinstance(one, Address) else one.view(np.uint32)
                 for one in launch.args
             ]
-            arrays = np.array([*launch.grid, launch.threads, launch.shared], np.int32), np.array(args, np.int64), ends
-            faults = getattr(self._library, f"{self._names[launch.source]}_run")(*(one.ctypes for one in arrays))
-            assert not faults, f"{launch.title} leaves its memory, or some threads miss a barrier"
-        assert all((one.base == 0xFF).sum() - (one == 0xFF).sum() == 3 * GUARD for one in memory.values())
+            waits = launch is bound.launches[0] or launch.args[0]
+            shape = np.array([*launch.grid, launch.threads, launch.shared, waits, backwards], np.int32)
+            kernel = getattr(self._kernels, f"{self._names[launch.source]}_run")
+            faults = self._runner.launch(kernel, shape.ctypes, np.array(args, np.int64).ctypes, ends.ctypes)
+            assert not faults, f"{launch.title}: {[text for at, text in enumerate(FAULTS) if faults >> at & 1]}"
+        for key, one in memory.items():
+            assert (one.base == 0xFF).sum() - (one == 0xFF).sum() == 3 * GUARD, f"a kernel writes beyond {key}"
+        assert all(memory[name, False].tobytes() == given[name] for name in fusion.inputs)
         outputs = {name: memory[name, False].view(dtypes[name]).reshape(shape) for name, shape in bound.outputs.items()}
         return outputs, int(memory["status", True].view(np.int32)[0])
 
