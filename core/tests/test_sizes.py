@@ -255,12 +255,12 @@ def test_a_disabled_op_on_sizes_takes_no_other_to_the_host(disabled, largest):
 
 @pytest.mark.parametrize("largest", [(1, 1, 4, 6), (1, 1, 8, 9)], ids=["static", "dynamic"])
 @pytest.mark.filterwarnings("ignore:Ops fall back")
-def test_a_size_from_the_host_sends_only_its_reader_there(plugin, largest):
+def test_a_size_from_the_host_leaves_its_reader_on_the_device(plugin, largest):
     registry = Registry({"toy": plugin(converters=[converter("toy", reference=lambda x: x + 1)(decline)])})
     arithmetic = [Op("toy", {"X": "w"}, {"Out": "width"}), binary("add", "width", "h", "height")]
     graph = resized_and_convolved(*arithmetic)
     model = trtx.compile(graph, shapes={"x": ((1, 1, 4, 6), largest, largest)}, registry=registry)
-    assert [step.op.type for step in model.program.fallbacks] == ["toy", "nearest_interp_v2"]
+    assert [step.op.type for step in model.program.fallbacks] == ["toy"]
     for shape in ((1, 1, 4, 6), (1, 1, 4, largest[3]), largest):
         x = {"x": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
         with warnings.catch_warnings():

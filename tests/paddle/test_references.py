@@ -39,7 +39,7 @@ SUCCESSORS = {
     "sync_batch_norm": "batch_norm",
     "unsqueeze": "unsqueeze2",
 }
-UNKNOWN_TO_PADDLE = {"trtx_lstm"}
+UNKNOWN_TO_PADDLE = {op_type for op_type in CONVERTERS if op_type.startswith("trtx_")}
 PADDLE_3_FLAGS = {"exact", "half_to_even", "inclusive", "paddle3", "python_bounds"}  # the JSON loader sets them
 # Those that it leaves out for the files of this release. Paddle 3.0 writes version 1.
 OLDER = {parse(text).type for text in older_spellings(int(paddle.__version__.split(".")[1]) + 1).values()}

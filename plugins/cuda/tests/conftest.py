@@ -315,7 +315,14 @@ def positives(driver, x, y, size, status, count):
     driver.at(count, 1, np.int32)[0] = (x > 0).sum()
 
 
-KERNELS = {"doubled": doubled, "positives": positives}
+def counting(driver, x, y, size, status, count, room):
+    """Down to 1 from the first element, which no bound holds."""
+    driver.calls["counting"] += 1
+    driver.at(count, 1, np.int32)[0] = length = int(driver.at(x, 1, np.float32)[0]) if size else 0
+    driver.at(y, min(length, room), np.float32)[:] = np.arange(length, 0, -1)[:room]
+
+
+KERNELS = {"doubled": doubled, "positives": positives, "counting": counting}
 
 
 def clear(driver, status, total):
@@ -370,12 +377,14 @@ class Plugin:
     def trtx_kernels(self):
         def launches(name, call, x):
             args = [x, call.outputs["Out"][0], np.int32(x.shape[0]), call.status, call.count]
-            return [Launch(name, [1], [1], args)]
+            room = [np.int32(call.outputs["Out"][0].shape[0])] * (name == "counting")
+            return [Launch(name, [1], [1], args + room)]
 
         def bounded(x):
             return TensorType(x.dtype, [UpTo(x.shape[0])])
 
         return [
+            Kernel("counting", "", lambda x: TensorType(x.dtype, [UpTo(4, grows=True)]), partial(launches, "counting")),
             Kernel("doubled", "", lambda x: x, partial(launches, "doubled")),
             Kernel("positives", "", bounded, partial(launches, "positives"), if_empty={"Out": np.float32([-1])}),
         ]

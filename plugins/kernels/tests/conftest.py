@@ -45,9 +45,12 @@ class Problem:
     def __init__(self, op_type, inputs, outputs, **attrs):
         listed = {slot: types if isinstance(types, list) else [types] for slot, types in outputs.items()}
         names = {slot: [f"{slot}{i or ''}" for i in range(len(types))] for slot, types in listed.items()}
-        self.op, self.inputs = Op(op_type, {slot: slot for slot in inputs}, names, attrs), inputs
+        given = {slot: arrays if isinstance(arrays, list) else [arrays] for slot, arrays in inputs.items()}
+        reads = {slot: {f"{slot}:{i}": array for i, array in enumerate(arrays)} for slot, arrays in given.items()}
+        self.op = Op(op_type, {slot: list(arrays) for slot, arrays in reads.items()}, names, attrs)
+        self.inputs = {name: array for arrays in reads.values() for name, array in arrays.items()}
         self.converter, self.kernel = installed().converters[op_type], installed().kernels[op_type]
-        self.types = self.converter.named(self.op, self._call(self.kernel.infer, self._type))
+        self.types = installed().kernel_types(self.op, self._type)
         self.outputs = {
             slot: [
                 Buffer(name, np.dtype(dtype), self.types[name].shape)
@@ -55,8 +58,9 @@ class Problem:
             ]
             for slot, types in listed.items()
         }
-        self.count, self.status = Scratch(4), Scratch(4)
-        call = KernelCall(self.outputs, self.count, 132, self.status if self.kernel.checked_slot in inputs else None)
+        self.count, self.status = Scratch(256), Scratch(4)
+        has_status = self.kernel.checks and self.kernel.checked_slot in (None, *inputs)
+        call = KernelCall(self.outputs, self.count, 132, self.status if has_status else None)
         self.launches = [launch for launch in self._call(self.kernel.launches, self._buffer, call) if all(launch.grid)]
 
     def _type(self, name):
@@ -98,12 +102,13 @@ class Emulator:
             block.check_margins()
         if failed := memory[problem.status].bytes.view(np.int32).item():
             raise TrtxError(problem.kernel.checks[failed - 1])
-        results = {out.name: memory[out.name].bytes.view(out.dtype).reshape(out.shape) for out in outputs}
+        counts, results = memory.setdefault(problem.count, Memory(256, np.zeros(64, np.int32))).bytes.view(np.int32), {}
         for out in outputs:
-            if isinstance(out.shape[0], UpTo):
-                (count,) = memory[problem.count].bytes.view(np.int32)
-                assert 0 <= count <= out.shape[0]
-                results[out.name] = results[out.name][:count]
+            shape = [counts[size.count] if isinstance(size, UpTo) else size for size in out.shape]
+            if any(size > room for size, room in zip(shape, out.shape, strict=True)):
+                raise TrtxError(f"it needs room for {[int(size) for size in shape]}")
+            assert min(shape, default=0) >= 0
+            results[out.name] = memory[out.name].bytes.view(out.dtype)[: math.prod(shape)].reshape(shape)
         for slot, value in problem.kernel.if_empty.items():
             if not len(results[slot]):
                 results[slot] = value

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Size, Tensor, converter
+from trtx import Array, Draw, Net, Size, Tensor, TensorType, UpTo, converter
 from trtx.ext import Moves
 from trtx_index._arguments import any_type, from_front, integers, number_type
 
@@ -90,6 +90,14 @@ def repeat_interleave_reference(
     return np.repeat(x, Repeats if repeats_tensor is None else repeats_tensor, dim)
 
 
+def _repeat_interleave_infer(x: TensorType, repeats: TensorType | None, *, Repeats: int, dim: int) -> TensorType:
+    shape, axis = list(x.shape), from_front(dim, x.ndim)
+    if repeats and math.prod(repeats.shape) not in (1, shape[axis]):
+        raise ValueError(f"the size of axis {dim} must be the number of repeats")
+    shape[axis] = UpTo(max(2 * shape[axis], 1), grows=True) if repeats else shape[axis] * Repeats
+    return TensorType(x.dtype, shape)
+
+
 def _repeat_interleave_examples(draw: Draw) -> dict[str, object]:
     shape = draw.shape(1)
     dim = draw.integer(0, len(shape) - 1)  # Paddle 2 crashes on a negative one
@@ -97,7 +105,8 @@ def _repeat_interleave_examples(draw: Draw) -> dict[str, object]:
         return {"x": draw.tensor(shape, number_type(draw)), "dim": dim, "Repeats": draw.integer(1, 3)}
     repeats = [draw.integer(0, 3) for _ in range(draw.integer(0, 3))] + [draw.integer(1, 3)]
     shape[dim] = len(repeats)
-    return {"x": draw.tensor(shape, number_type(draw)), "dim": dim, "repeats_tensor": np.array(repeats, np.int64)}
+    given = draw.choice(np.array(repeats, np.int64), draw.tensor([len(repeats)], "int64", low=1, high=4))
+    return {"x": draw.tensor(shape, number_type(draw)), "dim": dim, "repeats_tensor": given}
 
 
 @converter(
@@ -105,7 +114,8 @@ def _repeat_interleave_examples(draw: Draw) -> dict[str, object]:
     reference=repeat_interleave_reference,
     slots={"repeats_tensor": "RepeatsTensor"},
     examples=_repeat_interleave_examples,
-    limits="Repeats given as a tensor must be constants.",
+    infer=_repeat_interleave_infer,
+    limits="With repeats that are not constant it runs as a kernel.",
     traits=[Moves()],
 )
 def repeat_interleave(net: Net, x: Tensor, repeats_tensor: Tensor | None = None, *, Repeats: int, dim: int) -> Tensor:

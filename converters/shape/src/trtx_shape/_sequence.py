@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
+from trtx import Array, Converter, Draw, Net, Size, Tensor, TensorType, UpTo, converter
 from trtx.ext import WITHIN_ONE, Jumps, Peak, is_float
 from trtx_shape._arguments import TYPE_LIMITS, VAR_TYPES, layer_type, number_type, numpy_type
 
 _FLOAT32 = VAR_TYPES["float32"]
+_FIRST_ROOM = 1024
 _NO_CLASS = "a class is out of range: each must be at least 0 and less than the depth"
 
 
@@ -33,6 +34,7 @@ def _range_examples(draw: Draw) -> dict[str, object]:
 @converter(
     "range",
     reference=range_reference,
+    infer=lambda start, end, step: TensorType(start.dtype, [UpTo(_FIRST_ROOM, grows=True)]),
     wide=("Start", "End", "Step"),
     examples=_range_examples,
     traits=[Jumps(), Peak(lambda start, end, step: max(start, end))],
@@ -41,8 +43,8 @@ def range_(net: Net, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     if start.value is not None and end.value is not None and step.value is not None:
         return net.constant(range_reference(*(np.asarray(one.value, start.dtype) for one in (start, end, step))))
     start, end, step = (tensor.reshape([]) for tensor in net.promote(start, end, step))
-    if step.value is not None and not step.value:
-        raise ValueError("the step must not be 0")
+    if step.value is not None or not step.is_float:
+        net.require(~net.equal(step, 0), "the step must not be 0")
     if start.is_float:
         exact = (end - start) / step
         whole = exact.to(np.int32)

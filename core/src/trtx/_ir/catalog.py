@@ -11,6 +11,7 @@ from trtx._ir.graph import OWN_OPS, Op
 from trtx._ir.kernel import Kernel
 from trtx._ir.reference import blaming
 from trtx._ir.traits import Measures, Trait
+from trtx._ir.types import TensorType
 
 T = TypeVar("T", bound=Trait)
 
@@ -46,6 +47,14 @@ class Catalog:
         """The op's inputs, without those that it only measures."""
         measures = self.trait(op, Measures)
         return op.reads if measures is None else tuple(n for slot in measures.but for n in op.inputs.get(slot, ()))
+
+    def kernel_types(self, op: Op, lookup: Callable[[str], TensorType]) -> dict[str, TensorType]:
+        """The outputs of the op's kernel by name."""
+        converter, types = self.converters[op.type], self.ask(op, self.kernels[op.type].infer, lookup)
+        if types is None and converter.infer:
+            types = self.ask(op, converter.infer, lookup)
+        with blaming(op):
+            return converter.named(op, types)
 
     def ask(self, op: Op, rule: Callable[..., Any], lookup: Callable[[str], object]) -> Any:
         """Call a function that takes the op's slots, each passed through `lookup`, and some of its attributes."""

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -105,6 +105,12 @@ def renamed(op: Op, names: Mapping[str, str]) -> Op:
         for side in (op.inputs, op.outputs)
     )
     return replace(op, inputs=inputs, outputs=outputs)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "~"
+    return name
 
 
 def _filled(slots: Slots) -> dict[str, tuple[str, ...]]:

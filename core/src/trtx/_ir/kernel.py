@@ -45,7 +45,11 @@ class KernelCall:
     outputs: Mapping[str, Sequence[Buffer]]
     """By slot; a slot that the op lacks is missing. Sizes that the data decides are at their bounds."""
     count: Scratch
-    """One int32. A kernel whose rule gave `UpTo` as leading sizes writes their true value here."""
+    """An int32 for each `UpTo.count` in the kernel's rule, up to 64. The kernel writes the true sizes here.
+
+    It lays an output out densely at its true shape. If a size `grows` beyond the room in `outputs`, the kernel still
+    reports it, but writes nothing past that room. It is then launched again with more.
+    """
     multiprocessors: int
     status: Buffer | None = None
     """For a kernel with `checks`: one int32, cleared before the launches. Write a failed check's number, from 1."""
@@ -59,7 +63,8 @@ class Kernel:
         op: The op type. Its converter gives the schema and the reference.
         source: CUDA C++ for NVRTC, with no text from a model in it.
         infer: `(*inputs, **attributes)` on `TensorType`s of fixed shape, giving those of the outputs as the reference
-            gives its results. It raises `Unsupported` to decline, and `ValueError` for invalid sizes.
+            gives its results, or None to leave that to the converter's `infer`. It raises `Unsupported` to decline,
+            and `ValueError` for invalid sizes.
         launches: `(call, *inputs, **attributes)` on `Buffer`s, called once for each set of shapes. Any float32
             tensor may arrive, or be wanted, as float16 or bfloat16.
         faster: `(*inputs, **attributes)` on `TensorType`s at the optimal shapes: whether `kernels = "auto"` takes

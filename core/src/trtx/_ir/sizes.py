@@ -22,6 +22,9 @@ MIN, OPT, MAX = CORNERS = range(3)
 POINTS = 7
 """The shapes of a profile at which ops are tried: its three corners, and four beside them."""
 LARGEST = (1 << 31) - 1
+_DATA_SAMPLES = (0, 1024, 4096, 1, 2, 3, 2048)
+"""At each point, the most that a size from data is tried with. Larger constants would take long to make."""
+_UNBOUNDED_GUESS = 24
 _TABLE_ENTRIES = 1 << 14
 _MOST_SYMBOLS = 8
 _MOST_PARTS = 256
@@ -73,6 +76,7 @@ class Symbolic:
         formula: What its text stands for, where that is only a short name.
         operation: How it follows from others, unless it is a symbol.
         tight: Whether `tightened` has done what it can for its bounds.
+        by_data: Whether it follows from a size that the data decides. Its samples are then only guesses.
     """
 
     symbols: Symbols
@@ -87,6 +91,7 @@ class Symbolic:
     formula: str = ""
     operation: _Operation | None = None
     tight: bool = False
+    by_data: bool = False
     serial: int = field(default_factory=itertools.count().__next__)
 
     def __repr__(self) -> str:
@@ -130,13 +135,22 @@ class Symbols:
         ]
         return self.new(name, samples, [(low, high) for low, _, high in ranges])
 
-    def new(self, name: str, samples: Sequence[int], bounds: Sequence[Bounds] | None) -> Dim:
+    def of_data(self, name: str, *, least: int = 0, most: int | Sequence[int] = LARGEST) -> Dim:
+        """A number that the data decides. `most` is its bound at each point, or else just what its type can hold."""
+        tried = np.tile(_DATA_SAMPLES, (self.profiles, 1))
+        if isinstance(most, int):
+            tried[:, OPT] = _UNBOUNDED_GUESS
+        bounds = np.broadcast_to(most, tried.size).reshape(tried.shape)
+        samples = np.minimum(tried, bounds).ravel().tolist()
+        return self.new(name, samples, [(least, int(high)) for high in bounds.max(1)], by_data=True)
+
+    def new(self, name: str, samples: Sequence[int], bounds: Sequence[Bounds] | None, *, by_data: bool = False) -> Dim:
         """A symbol that is related to no other. Without bounds, it may be any size."""
         if bounds is None:
             return Symbolic(self, name, np.array(samples, np.int64), ((0, LARGEST),) * self.profiles, bounded=False)
         if len({end for pair in bounds for end in pair}) == 1:
             return int(bounds[0][0])
-        symbol = Symbolic(self, name, np.array(samples, np.int64), tuple(bounds))
+        symbol = Symbolic(self, name, np.array(samples, np.int64), tuple(bounds), by_data=by_data)
         if sum(high - low + 1 for low, high in bounds) <= _TABLE_ENTRIES:
             symbol.root, symbol.table = symbol, np.concatenate([np.arange(low, high + 1) for low, high in bounds])
             self.known[symbol, symbol.table.dtype, symbol.table.tobytes()] = symbol
@@ -146,6 +160,26 @@ class Symbols:
 def at(number: Number, point: int) -> Any:
     """Its value at a point. Those of a profile start at its number times `POINTS`."""
     return number.samples[point].item() if isinstance(number, Symbolic) else number
+
+
+def from_data(number: Number) -> set[Symbolic]:
+    """The symbols behind it that the data decides."""
+    parts, stack = set[Symbolic](), [number]
+    while stack:
+        if isinstance(part := stack.pop(), Symbolic) and part.by_data and part not in parts:
+            parts.add(part)
+            stack += part.operation.varying if part.operation else ()
+    return {part for part in parts if not part.operation}
+
+
+def move(symbol: Symbolic, point: int, value: int) -> None:
+    """Give a symbol another value at a point, and with it all that follows from it."""
+    symbol.samples[point], changed = value, {symbol}
+    with np.errstate(all="ignore"):
+        for number in symbol.symbols.known.values():  # each comes after its operands
+            if isinstance(number, Symbolic) and number.operation and not changed.isdisjoint(number.operation.varying):
+                number.samples = number.operation.over(lambda operand: operand.samples)
+                changed.add(number)
 
 
 def bounds_of(number: Number) -> Bounds:
@@ -348,6 +382,7 @@ def _derived(form: str, operation: _Operation) -> Number:
     text, samples = form.format(*operation.operands), operation.over(lambda operand: operand.samples)
     bounded = all(operand.bounded for operand in varying)
     derived = Symbolic(symbols, text, samples, bounds, bounded, root, table, operation=operation, tight=bool(root))
+    derived.by_data = any(operand.by_data for operand in varying)
     if len(text) > _TEXT_LENGTH:
         derived.text, derived.formula = f"size{len(symbols.known)}", text
     if table is not None:

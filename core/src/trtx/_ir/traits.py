@@ -52,6 +52,16 @@ class Measures(Trait):
 
 
 @dataclass(frozen=True)
+class MakesSizes(Trait):
+    """It turns each integer of `X` into an empty tensor of the shape [0, integer + `offset`], or [0, 0] beyond int32.
+
+    The op of the type `back` turns those into a tensor of its `shape` and `dtype` again. trtx adds both by itself.
+    """
+
+    back: str
+
+
+@dataclass(frozen=True)
 class Random(Trait):
     """It draws numbers. They follow from its optional slot `Key` and its attribute `stream`, which trtx fills.
 

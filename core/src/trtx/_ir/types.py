@@ -36,7 +36,20 @@ def show_shape(shape: Sequence[int]) -> str:
 
 
 class UpTo(int):
-    """A size that the data decides, given as its upper bound."""
+    """A size that the data decides, given as its upper bound.
+
+    Attributes:
+        count: Which of a kernel's counts is the true size, from 0.
+        grows: Whether no bound is known, so that this is only the room to start with.
+    """
+
+    count: int
+    grows: bool
+
+    def __new__(cls, bound: int, *, count: int = 0, grows: bool = False) -> "UpTo":
+        size = super().__new__(cls, bound)
+        size.count, size.grows = count, grows
+        return size
 
 
 @dataclass(frozen=True, init=False)

@@ -56,6 +56,17 @@ class Value:
         return symbolic or bool(self.seen) or any(isinstance(size, Symbolic) for size in self.shape)
 
     @property
+    def symbols(self) -> list[Symbolic]:
+        """Among its sizes and its known elements."""
+        elements = self.elements.flat if self.elements is not None and self.constant is None else ()
+        return [number for number in (*self.shape, *elements) if isinstance(number, Symbolic)]
+
+    @property
+    def by_data(self) -> bool:
+        """Whether the data has a say in those."""
+        return any(number.by_data for number in self.symbols)
+
+    @property
     def type(self) -> TensorType:
         """With -1 for each symbol."""
         return TensorType(

@@ -7,6 +7,7 @@ from trtx._ir.catalog import Catalog
 from trtx._ir.fusion import Fuser, LayerSeconds, Stopwatch
 from trtx._ir.sizes import Symbols
 from trtx._ir.value import Value
+from trtx._passes.guesses import Guesses
 from trtx._program.settings import Settings
 
 
@@ -29,6 +30,7 @@ class Context:
     fusers: Sequence[Fuser] = ()
     stopwatch: Stopwatch | None = None
     layer_seconds: LayerSeconds | None = None
+    guesses: Guesses = field(default_factory=Guesses)
     symbols: Symbols = field(init=False)
 
     def __post_init__(self) -> None:

@@ -223,7 +223,11 @@ class Editor:
         """A tensor that keeps its name keeps what is known of it, which its readers rely on."""
         was = self._values.get(name, now)
         points = [profile * POINTS + corner for profile in range(len(self.settings.profiles)) for corner in CORNERS]
-        if was is not now and any(was.at(point) != now.at(point) for point in points):
+        if was.by_data or now.by_data:  # such sizes are guesses, which need not agree
+            differs = (was.dtype, was.ndim) != (now.dtype, now.ndim)
+        else:
+            differs = was is not now and any(was.at(point) != now.at(point) for point in points)
+        if differs:
             raise TrtxError(f"a rewrite turns the tensor {name!r} from {was.type} into {now.type}")
         return replace(was, layout=now.layout)
 

@@ -61,6 +61,7 @@ class EngineConversion:
             net.network,
             status,
             may_pad(body, self._context.catalog),
+            any(values[name].by_data for name in body.inputs),
         )
 
     def _bound_shape(self, name: str) -> list[int]:

@@ -1,7 +1,8 @@
 """Gives each tensor its type and sizes, and finds which ops can become layers or kernels."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,17 +11,18 @@ import numpy as np
 
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir import sizes
-from trtx._ir.graph import OWN_OPS, Graph, Op, needed_ops, noted
+from trtx._ir.graph import OWN_OPS, Graph, Op, needed_ops, noted, renamed
 from trtx._ir.random import KEY, keyed
 from trtx._ir.reference import OpError, blaming, evaluate, missing_output
-from trtx._ir.sizes import CORNERS, POINTS, Dim, Symbolic
+from trtx._ir.sizes import CORNERS, OPT, POINTS, Dim, Symbolic
 from trtx._ir.traits import Pointwise, Weighted
 from trtx._ir.types import Array, TensorType
 from trtx._ir.value import Layout, Value
 from trtx._limits import PastLimit
 from trtx._passes.context import Context
-from trtx._passes.layer_elements import numbers
+from trtx._passes.layer_elements import MOST_ELEMENTS, numbers
 from trtx._passes.layer_shapes import Known
+from trtx._passes.measuring import Measurer
 from trtx._passes.sampling import Finder, Samples, Types, check_size, stand_ins
 from trtx._passes.tracing import trace
 from trtx._passes.trial import SizedByData, Trial
@@ -48,8 +50,9 @@ def infer(graph: Graph, context: Context) -> Graph:
         shape = (context.symbols.of_input(f"{name}[{axis}]", span) for axis, span in enumerate(spans))
         values[name] = Value(type_.dtype, tuple(shape))
     outputs, constants = set(graph.outputs), set(graph.weights)
-    needed, inferred = outputs.union(*(op.reads for op in ops)), []
-    for op in ops:
+    needed, inferred = outputs.union(*(op.reads for op in ops)), list[Op]()
+
+    def add(op: Op) -> None:
         inference = Inference(op, values, context)
         folds = outputs.isdisjoint(op.writes) and op.type not in context.settings.disable_ops
         if folds and constants.issuperset(op.reads):
@@ -57,12 +60,19 @@ def infer(graph: Graph, context: Context) -> Graph:
             constants.update(results)
         else:
             results = inference.results()
+        if inference.sized_by and all(map(measurer.can_measure, inference.sized_by)):
+            add(renamed(op, {name: measurer.measured(name, op) for name in inference.sized_by}))
+            return
         for name in op.writes if results else ():  # an op may leave out a slot, but not one that is needed
             if name in needed and name not in results:
                 raise missing_output(name, op)
         values.update(results)
-        inferred.append(noted(op, origins=(op,), no_layers=inference.no_layers, no_kernel=inference.no_kernel))
-    return replace(graph, ops=inferred, values=values)
+        inferred.append(noted(op, no_layers=inference.no_layers, no_kernel=inference.no_kernel))
+
+    measurer = Measurer(inferred, values, context, add)
+    for op in ops:
+        add(noted(op, origins=(op,)))
+    return replace(graph, ops=needed_ops(inferred, graph.outputs), values=values)
 
 
 class Inference:
@@ -74,6 +84,9 @@ class Inference:
         self._converter.schema.attributes(op)
         self._converter.schema.arguments(op, str)
         self.no_layers = self.no_kernel = ""
+        self.sized_by: Sequence[str] = ()
+        """The inputs whose elements are not known, but decide the sizes of its layers."""
+        self._by_data = any(values[name].by_data for name in op.reads if name in values)
 
     def constants(self) -> Results:
         """The outputs of an op that reads only constants."""
@@ -105,6 +118,7 @@ class Inference:
                     self._context.proven[key] = [results.get(name) for name in op.writes]
         except Unsupported as declined:
             self.no_layers, by_data = str(declined) or "its converter declines", isinstance(declined, SizedByData)
+            self.sized_by = declined.names if isinstance(declined, SizedByData) else ()
         sampled = self._by_kernel() or layered
         with suppress(SizedByData):
             results = results or (sampled.suggested() if sampled else self._on_host(by_data))
@@ -123,7 +137,16 @@ class Inference:
         return (op.type, repr(op.attrs), *inputs, *outputs) if plain else None
 
     def _samples(self, find: Finder) -> Samples:
-        return Samples(self._op, self._values, self._context.symbols, find, self._corners)
+        return Samples(self._op, self._values, self._context, find, self._corners)
+
+    def _rule_samples(self, rule: Callable[[Op, Callable[[str], TensorType]], Types]) -> Samples:
+        """A rule is asked again at run time, so it may decline the largest sizes that the data could give."""
+        op, values = self._op, self._values
+
+        def find(types: Types) -> Types:
+            return rule(op, lambda name: TensorType(types[name].dtype, types[name].shape, values[name].constant))
+
+        return Samples(op, values, self._context, find, [OPT] if self._by_data else self._corners)
 
     def _trial(self, types: Types) -> Trial:
         fixed = {name: Value(type_.dtype, type_.shape, type_.value) for name, type_ in types.items()}
@@ -136,7 +159,8 @@ class Inference:
         outputs = self._trial(types).types()
         if any(-1 in type_.shape for type_ in outputs.values()):
             raise SizedByData
-        if types and all(type_.value is not None for type_ in types.values()):
+        is_costly = self._by_data and any(math.prod(type_.shape) > MOST_ELEMENTS for type_ in outputs.values())
+        if types and not is_costly and all(type_.value is not None for type_ in types.values()):
             for name, type_ in outputs.items():
                 check_size(name, type_)
             return {name: TensorType.of(array) for name, array in self._evaluated(types).items()}
@@ -170,33 +194,32 @@ class Inference:
 
     def _confirmed(self, size: Dim, name: str, axis: int, samples: Samples) -> Dim:
         """The size, if it is what TensorRT gave at the corners. If not, nothing is proven of it."""
-        if all(sizes.at(size, point) == types[name].shape[axis] for point, types in samples.points.items()):
+        agrees = all(sizes.at(size, point) == types[name].shape[axis] for point, types in samples.points.items())
+        if agrees and not (samples.by_data and isinstance(size, Symbolic) and not size.bounded):
             return sizes.tightened(size) if isinstance(size, Symbolic) and _may_mislead(size) else size
         if not isinstance(size, Symbolic) or size.bounded:
             _log.debug("%s: size %d of %r is traced as %s, but TensorRT disagrees.", self._op, axis, name, size)
-        return self._context.symbols.new(f"{name}[{axis}]", samples.sizes(name, axis), None)
+        return samples.unproven(name, axis)
 
     def _by_kernel(self) -> Samples | None:
-        if not (kernel := self._context.catalog.kernels.get(self._op.type)):
+        if self._op.type not in self._context.catalog.kernels:
             self.no_kernel = "it has no kernel"
             return None
         try:
-            return self._samples(partial(self._by_rule, kernel.infer))
+            return self._rule_samples(self._context.catalog.kernel_types)
         except Unsupported as declined:
             self.no_kernel = str(declined) or "its kernel declines"
             return None
 
-    def _by_rule(self, rule: Finder, types: Types) -> Types:
-        def lookup(name: str) -> TensorType:
-            return TensorType(types[name].dtype, types[name].shape, self._values[name].constant)
-
-        with blaming(self._op):
-            return self._converter.named(self._op, self._context.catalog.ask(self._op, rule, lookup))
+    def _by_host_rule(self, op: Op, lookup: Callable[[str], TensorType]) -> Types:
+        assert self._converter.infer
+        with blaming(op):
+            return self._converter.named(op, self._context.catalog.ask(op, self._converter.infer, lookup))
 
     def _on_host(self, by_data: bool) -> Results:
         try:
             if self._converter.infer:
-                return self._samples(partial(self._by_rule, self._converter.infer)).suggested()
+                return self._rule_samples(self._by_host_rule).suggested()
             reads_data = any(self._values[name].elements is None for name in self._op.reads)
             return {} if by_data else self._samples(self._by_reference).suggested(by_data=reads_data)
         except PastLimit:

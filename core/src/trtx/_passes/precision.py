@@ -1,12 +1,11 @@
 """Decides which ops stay in fp32 when the rest run in fp16 or bf16, and casts between them."""
 
 import math
-from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 
 from trtx._errors import TrtxError
-from trtx._ir.graph import CAST, Graph, Notes, Op, noted, only_measures, renamed
+from trtx._ir.graph import CAST, Graph, Notes, Op, noted, only_measures, renamed, unused_name
 from trtx._ir.traits import Expects
 from trtx._ir.types import FLOAT16, FLOAT32, DType
 from trtx._passes.context import Context
@@ -31,7 +30,7 @@ def choose_precision(graph: Graph, context: Context) -> Graph:
         for name in filter(widths.is_adjustable, op.reads if in_layers and not only_measures(op, graph) else ()):
             if values[name].elements is None and values[name].dtype != dtype:
                 if (name, dtype) not in casts:
-                    casts[name, dtype] = cast = _unused(f"{name}~{dtype.name}", values)
+                    casts[name, dtype] = cast = unused_name(f"{name}~{dtype.name}", values)
                     values[cast] = replace(values[name], dtype=dtype, guarded=False)
                     ops.append(Op(CAST, {"X": name}, {"Out": cast}, notes=Notes(op.notes.origins)))
                 changed[name] = casts[name, dtype]
@@ -39,12 +38,6 @@ def choose_precision(graph: Graph, context: Context) -> Graph:
             values[name] = replace(values[name], dtype=widths.stored(name))
         ops.append(noted(renamed(op, changed), dtype=dtype if in_layers and dtype != FLOAT32 else None))
     return replace(graph, ops=ops, values=values)
-
-
-def _unused(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "~"
-    return name
 
 
 class _Widths:

@@ -1,17 +1,21 @@
 """Tries an op at fixed shapes. That finds invalid sizes early, and suggests the sizes that nothing proves."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from trtx._errors import TrtxError, Unsupported
+from trtx._ir import sizes
 from trtx._ir.graph import Op
 from trtx._ir.reference import OpError
-from trtx._ir.sizes import MIN, OPT, POINTS, Dim, Symbols
+from trtx._ir.sizes import LARGEST, MAX, MIN, OPT, POINTS, Dim, Symbolic
 from trtx._ir.types import Array, TensorType, UpTo, show_shape
 from trtx._ir.value import Value
-from trtx._limits import check_tensor
+from trtx._limits import PastLimit, check_tensor
+from trtx._passes.context import Context
+from trtx._passes.guesses import Demand
 from trtx._passes.layer_elements import MOST_ELEMENTS
 from trtx._passes.trial import SizedByData
 
@@ -21,21 +25,27 @@ Finder = Callable[[Types], Types]
 
 
 class Samples:
-    """An op's outputs at each point. Making one tries `corners` of each profile, where an error is the model's."""
+    """An op's outputs at each point. Making one tries `corners` of each profile, where an error is the model's.
+
+    That is not so if `by_data`: the sizes are then guesses, and are only made to agree at the optimal point.
+    """
 
     def __init__(
-        self, op: Op, values: Mapping[str, Value], symbols: Symbols, find: Finder, corners: Sequence[int]
+        self, op: Op, values: Mapping[str, Value], context: Context, find: Finder, corners: Sequence[int]
     ) -> None:
-        self._op, self._values, self._symbols, self._find = op, values, symbols, find
+        self._op, self._values, self._symbols, self._find = op, values, context.symbols, find
         self._found: dict[object, Types] = {}
         self.varies = any(values[name].varies for name in op.reads)
-        points = [profile * POINTS + corner for profile in range(symbols.profiles) for corner in corners]
-        self.points = {point: self._at_corner(point) for point in (points if self.varies else [MIN])}
+        self.by_data = any(values[name].by_data for name in op.reads)
+        if self.by_data:
+            self.points = self._at_guesses(context, corners)
+        else:
+            self.points = {point: self._at_corner(point) for point in (self._all(corners) if self.varies else [MIN])}
         self._check_ranks()
 
     @property
     def first(self) -> Types:
-        return self.points[0]
+        return next(iter(self.points.values()))
 
     def sizes(self, name: str, axis: int) -> list[int]:
         return [type_.shape[axis] for type_ in self._everywhere(name)]
@@ -60,6 +70,14 @@ class Samples:
             results[name] = Value(type_.dtype, shape, guarded=self.varies or by_data, seen=self.elements(name))
         return results
 
+    def unproven(self, name: str, axis: int) -> Dim:
+        """A size of an op's layers that no rule follows."""
+        bounds = [(0, LARGEST)] * self._symbols.profiles if self.by_data else None
+        return self._symbols.new(f"{name}[{axis}]", self.sizes(name, axis), bounds, by_data=self.by_data)
+
+    def _all(self, corners: Sequence[int]) -> list[int]:
+        return [profile * POINTS + corner for profile in range(self._symbols.profiles) for corner in corners]
+
     def _everywhere(self, name: str) -> list[TensorType]:
         """An output at every point. Where the op cannot run, the optimal one stands in."""
         self._try_everywhere()
@@ -75,11 +93,32 @@ class Samples:
         self._check_ranks()
 
     def _size(self, name: str, axis: int) -> Dim:
-        seen = self.sizes(name, axis)
+        seen, text, symbols = self.sizes(name, axis), f"{name}[{axis}]", self._symbols
+        is_open = self.by_data and not self._shows_most(seen)
         if isinstance(seen[0], UpTo):
-            seen = [0 if point % POINTS == MIN else int(size) for point, size in enumerate(seen)]
+            return symbols.of_data(text) if seen[0].grows or is_open else symbols.of_data(text, most=seen)
+        if self.by_data and (alike := self._input_size_like(seen)):
+            return symbols.new(text, alike.samples.tolist(), alike.bounds, by_data=alike.by_data)
         profiles = [seen[start : start + POINTS] for start in range(0, len(seen), POINTS)]
-        return self._symbols.new(f"{name}[{axis}]", seen, [(min(one), max(one)) for one in profiles])
+        if self.by_data and len(set(seen)) > 1:
+            return symbols.new(text, seen, [(0, LARGEST if is_open else max(one)) for one in profiles], by_data=True)
+        return symbols.new(text, seen, [(min(one), max(one)) for one in profiles])
+
+    def _input_size_like(self, seen: Sequence[int]) -> Symbolic | None:
+        given = (size for name in self._op.reads for size in self._values[name].shape if isinstance(size, Symbolic))
+        return next((size for size in given if all(sizes.at(size, at) == seen[at] for at in self.points)), None)
+
+    def _shows_most(self, seen: Sequence[int]) -> bool:
+        """Whether the op was tried at the largest sizes that the data can give, or this result had stopped rising."""
+        given = [number for name in self._op.reads for number in self._values[name].symbols if number.by_data]
+        return all(
+            top in self.points
+            and (
+                all(sizes.at(number, top) == number.bounds[top // POINTS][1] for number in given)
+                or (below in self.points and seen[below] == seen[top])
+            )
+            for top, below in zip(self._all([MAX]), self._all([POINTS - 1]), strict=True)
+        )
 
     def _at(self, point: int) -> Types:
         inputs = {name: self._values[name].at(point) for name in self._op.reads}
@@ -95,6 +134,39 @@ class Samples:
             for name, type_ in self._found[key].items():
                 check_size(name, type_)
         return self._found[key]
+
+    def _at_guesses(self, context: Context, corners: Sequence[int]) -> dict[int, Types]:
+        optimal, errors = self._all([OPT]), []
+
+        def holds(point: int) -> bool:
+            try:
+                self._at(point)
+            except (OpError, PastLimit) as error:
+                errors.append(str(error))
+                return False
+            except Unsupported:
+                if not errors:  # it declines the first guess, and not just some other
+                    raise
+                return False
+            return True
+
+        if not context.guesses.meet(Demand(self._numbers(), holds), optimal):
+            raise Unsupported(f"the data decides its sizes, and it is valid at none of those tried: {errors[0]}")
+        errors.append("")  # from now on it is only asked about other guesses
+        points = {point: self._at(point) for point in optimal}
+        for point in self._all(corners):
+            with suppress(OpError, PastLimit):
+                points[point] = self._at(point)
+        return points
+
+    def _numbers(self) -> list[Dim]:
+        """The integers that the op sees, and the product of each list of them."""
+        values = [self._values[name] for name in self._op.reads]
+        known = (one.elements for one in values if one.elements is not None and one.dtype.kind == "i")
+        lists = [*(one.shape for one in values), *(one.ravel().tolist() for one in known if one.size <= MOST_ELEMENTS)]
+        lists += [one if isinstance(one, list | tuple) else [one] for one in self._op.attrs.values()]
+        lists = [[n for n in one if isinstance(n, Symbolic) or (type(n) is int and 0 < n < LARGEST)] for one in lists]
+        return [number for one in lists for number in (*one, math.prod(n for n in one if type(n) is int))]
 
     def _at_corner(self, point: int) -> Types:
         try:

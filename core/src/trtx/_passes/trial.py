@@ -1,6 +1,6 @@
 """Converts one op alone, in a throwaway network, to learn what its layers give."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,11 @@ _MOST_AXES = 8
 
 
 class SizedByData(Unsupported):
-    def __init__(self, reason: str = "the values of a tensor decide its sizes, and no range is known for them") -> None:
+    """`names` are the inputs whose elements decide the sizes, where they are known."""
+
+    def __init__(self, reason: str = "the values of a tensor decide its sizes", names: Sequence[str] = ()) -> None:
         super().__init__(reason)
+        self.names = names
 
 
 class Trial:
@@ -48,8 +51,9 @@ class Trial:
             if any(values[name].dtype in (np.int8, np.uint8) for name in op.reads):
                 raise Unsupported("TensorRT can do little with 8-bit tensors but cast them") from error
             raise
-        if any(values[name].elements is None and raw.is_shape_tensor for name, raw in self._bindings.items()):
-            raise SizedByData
+        unknown = (name for name in self._bindings if values[name].elements is None)
+        if names := [name for name in unknown if self._bindings[name].is_shape_tensor]:
+            raise SizedByData(names=names)
 
     def types(self) -> dict[str, TensorType]:
         return {

@@ -31,6 +31,8 @@ def _compile(step: EngineStep, settings: Settings, *, portable: bool) -> bytes:
         (config.set_flag if settings.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
         if settings.workspace is not None:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace)
+        if step.sized_by_data:
+            config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
         if is_rtx() and not portable:
             config.num_compute_capabilities = 1
             config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)

@@ -77,6 +77,8 @@ class EngineStep:
     """A further output binding, of shape [1]."""
     may_pad: bool = False
     """Whether only its batch varies, along first axes, and a padded batch gives the same for the samples in it."""
+    sized_by_data: bool = False
+    """Whether the data decides sizes of its inputs. Its ranges then go far beyond what any call needs memory for."""
 
     def check(self, profile: int, shapes: Mapping[str, Shape]) -> None:
         """To be called with the inputs' shapes before the engine runs. Let its error pass."""
@@ -99,7 +101,7 @@ class OpStep:
         return tuple(dict.fromkeys(self.op.reads))
 
     def check(self, profile: int, shapes: Mapping[str, Shape]) -> None:
-        """To be called with the outputs' shapes, or their bounds, before they are read. Let its error pass."""
+        """To be called with the outputs' true shapes before they are read. Let its error pass."""
         if self.guards:
             _check_shapes(self.guards[profile], shapes)
 

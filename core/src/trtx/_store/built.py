@@ -17,7 +17,7 @@ from trtx._store.container import MAGIC, BlobReader, Blobs, open_container, writ
 from trtx._store.destination import FileKind, destination
 
 BUILT_FILE = FileKind("a .trtx file", re.escape(MAGIC), (".trtx",))
-PROGRAM_LAYOUT = 4
+PROGRAM_LAYOUT = 5
 """Raise this when a program's JSON changes. That needs no new format: an older program is rebuilt from its graph."""
 
 

@@ -118,6 +118,7 @@ def _encode_step(step: Step, blobs: Blobs) -> dict[str, Any]:
         return {**common, **fused, "weights": _encode_array(step.weights, blobs)}
     if isinstance(step, EngineStep):
         engine = {"inputs": step.inputs, "profiles": step.profiles, "layers": step.layers, "may_pad": step.may_pad}
+        engine["sized_by_data"] = step.sized_by_data
         return {**common, **engine, "requirements": step.requirements, "plan": blobs.add(step.plan)}
     return {
         **common,
@@ -159,6 +160,7 @@ def _decode_step(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
             plan,
             status=status,
             may_pad=_typed(data["may_pad"], bool),
+            sized_by_data=_typed(data["sized_by_data"], bool),
         )
     op, guards = _decode_op(data["op"]), _decode_ranges(data["guards"])
     if data["reason"] is None:

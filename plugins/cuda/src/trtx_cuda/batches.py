@@ -147,7 +147,6 @@ class Padded:
     nbytes: Mapping[str, int]
     block: Block
     scratch_bytes: int
-    counted: tuple[str, ...] = ()
 
     def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
         """The padding repeats the samples, so it can overflow only if they do."""

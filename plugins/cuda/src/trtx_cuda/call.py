@@ -40,6 +40,8 @@ class Call:
     is_idle = False
     """Whether the host has waited, and has queued nothing since."""
     met_new_shape = False
+    has_counts = False
+    """Whether the data has decided some of its sizes so far."""
 
     def __init__(
         self, loaded: Loaded, inputs: Mapping[str, Any], profile: int, stream: Any, out: Mapping[str, Any]

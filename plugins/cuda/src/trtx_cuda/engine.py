@@ -98,6 +98,8 @@ class Context:
             raise TrtxError(explain(step, errors, f"The shapes {inputs} do not fit the engine"))
         if engine.kernels:
             engine.kernels.meet((profile, *inputs.values()))
+        if step.sized_by_data:
+            return BoundEngine(self, profile, inputs, outputs, self.raw.update_device_memory_size_for_shapes())
         return BoundEngine(self, profile, inputs, outputs, engine.raw.get_device_memory_size_for_profile_v2(profile))
 
     def select(self, profile: int, shapes: Shapes, stream: Stream) -> bool:
@@ -140,7 +142,6 @@ class BoundEngine:
     inputs: Shapes
     outputs: Shapes
     scratch_bytes: int
-    counted: tuple[str, ...] = ()
 
     def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
         context, step = self.runner.raw, self.runner.step

@@ -40,7 +40,6 @@ class FusedRunner:
 class BoundFused:
     """A region at one set of input shapes."""
 
-    counted: tuple[str, ...] = ()
     behind_fused = False
     """Whether the last thing that its stage queues before it is a fused kernel."""
 

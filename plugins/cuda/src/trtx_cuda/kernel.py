@@ -13,7 +13,7 @@ from trtx import Array, TensorType, TrtxError, UpTo
 from trtx.ext import Buffer, Catalog, KernelCall, KernelStep, KernelStore, Launch, Program, Scratch, accepted, blaming
 from trtx_cuda.driver import Gpu
 from trtx_cuda.engine import Shapes
-from trtx_cuda.memory import Block, aligned, upload_constant
+from trtx_cuda.memory import ALIGNMENT, Block, aligned, upload_constant
 from trtx_cuda.nvrtc import PRELUDE, compile_source
 from trtx_cuda.streams import Stream
 
@@ -26,12 +26,14 @@ class KernelRunner:
 
     def __init__(self, step: KernelStep, program: Program, registry: Catalog, store: KernelStore, gpu: Gpu) -> None:
         self.step = step
-        self._program, self._store, self._gpu = program, store, gpu
+        self._program, self._registry, self._store, self._gpu = program, registry, store, gpu
         self._converter, self._kernel = registry.converters[step.op.type], registry.kernels[step.op.type]
         self._attrs = self._converter.schema.attributes(step.op)
         self._functions: dict[str, Any] = {}
         self._tables: dict[bytes, Block] = {}
         self._shared_bytes: dict[str, int] = {}
+        self.room: dict[int, int] = {}
+        """By the number of its count, what a size with no bound has grown to."""
 
     def bind(self, profile: int, shapes: Shapes) -> "BoundKernel":
         op, kernel, dtypes = self.step.op, self._kernel, self._program.dtypes
@@ -43,17 +45,17 @@ class KernelRunner:
             return Buffer(name, dtypes[name], tuple(map(int, shape)))
 
         with blaming(op):
-            inputs = self._converter.schema.arguments(op, type_of)
-            types = self._converter.named(op, kernel.infer(*inputs, **accepted(kernel.infer, self._attrs)))
-            outputs = {name: buffer(name, type_.shape) for name, type_ in types.items()}
+            types = self._registry.kernel_types(op, type_of)
+            bounds = {name: tuple(map(self._grown, type_.shape)) for name, type_ in types.items()}
+            outputs = {name: buffer(name, shape) for name, shape in bounds.items()}
             slots = {slot: [outputs[n] for n in names] for slot, names in op.outputs.items() if names[0] in outputs}
             status = Buffer(self.step.status.name, np.dtype(np.int32), (1,)) if self.step.status else None
-            call = KernelCall(slots, Scratch(4), self._gpu.multiprocessors, status)
+            call = KernelCall(slots, Scratch(ALIGNMENT), self._gpu.multiprocessors, status)
             buffers = self._converter.schema.arguments(op, lambda name: buffer(name, shapes[name]))
             launches = kernel.launches(call, *buffers, **accepted(kernel.launches, self._attrs))
             launches = [launch for launch in launches if all(launch.grid)]
             self._load(sorted({launch.function for launch in launches} - self._functions.keys()))
-            counted = tuple(name for name, type_ in types.items() if type_.ndim and isinstance(type_.shape[0], UpTo))
+            counted = {name: shape for name, shape in bounds.items() if any(isinstance(n, UpTo) for n in shape)}
             offsets: dict[Scratch, object] = {call.count: _COUNT} if counted else {}
             size = 0
             for scratch in (arg for launch in launches for arg in launch.args if isinstance(arg, Scratch)):
@@ -61,8 +63,14 @@ class KernelRunner:
                     offsets[scratch], size = size, size + aligned(scratch.nbytes)
             prepared = [self._prepare(launch, offsets) for launch in launches]
         results = {name: one.shape for name, one in outputs.items()}
-        self.step.check(profile, results)
+        if not counted:
+            self.step.check(profile, results)
         return BoundKernel(self, results, size, counted, prepared)
+
+    def _grown(self, size: int) -> int:
+        if isinstance(size, UpTo) and size.grows:
+            return UpTo(max(size, self.room.get(size.count, 0)), count=size.count, grows=True)
+        return size
 
     def _prepare(self, launch: Launch, offsets: Mapping[Scratch, object]) -> "_Prepared":
         function, args = self._functions[launch.function], list[Any]()
@@ -117,13 +125,30 @@ class _Prepared:
 
 @dataclass(frozen=True)
 class BoundKernel:
-    """A kernel at one set of input shapes. The leading size of each `counted` output is only a bound."""
+    """A kernel at one set of input shapes. The shape of a `counted` output has bounds, which are `UpTo`s."""
 
     runner: KernelRunner
     outputs: Shapes
     scratch_bytes: int
-    counted: tuple[str, ...]
+    counted: Shapes
     launches: list[_Prepared]
+
+    @property
+    def bounds(self) -> list[UpTo]:
+        return [size for shape in self.counted.values() for size in shape if isinstance(size, UpTo)]
+
+    def true_shapes(self, counts: Sequence[int]) -> Shapes | None:
+        """Those of the counted outputs. None if they have outgrown their room, which is larger when bound anew."""
+        for bound in self.bounds:
+            if (count := counts[bound.count]) < 0 or (count > bound and not bound.grows):
+                raise TrtxError(f"The kernel of {self.runner.step.op} reports a size of {count}, of at most {bound}.")
+        if grown := {one.count: counts[one.count] * 5 // 4 for one in self.bounds if counts[one.count] > one}:
+            self.runner.room.update(grown)
+            return None
+        return {
+            name: tuple(counts[size.count] if isinstance(size, UpTo) else size for size in shape)
+            for name, shape in self.counted.items()
+        }
 
     def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
         def value(arg: Any) -> np.generic:
@@ -132,7 +157,7 @@ class BoundKernel:
             return np.uint64(count if arg is _COUNT else addresses[arg] if isinstance(arg, str) else scratch + arg)
 
         if self.counted and not self.launches:
-            pycuda.memset_d32_async(count, 0, 1, stream.raw)
+            pycuda.memset_d32_async(count, 0, ALIGNMENT // 4, stream.raw)
         for launch in self.launches:
             values = map(value, launch.args)
             launch.function(*values, grid=launch.grid, block=launch.block, shared=launch.shared, stream=stream.raw)

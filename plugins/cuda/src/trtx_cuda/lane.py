@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pycuda.driver as pycuda
 
-from trtx import TrtxError
-from trtx.ext import HostStep, KernelStep, evaluate
+from trtx.ext import HostStep, evaluate
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.backlog import Backlog, raise_earlier
 from trtx_cuda.call import Call, check_target
@@ -52,8 +51,7 @@ class Lane:
                     self.evaluate(work, call)
                     index += 1
                 else:
-                    work = self._run_stage(index, call)
-                    index = work.stage.end
+                    work, index = self._run_stage(index, call)
                 if trace is not None:
                     trace.append(work)
             results = self._finish(call)
@@ -87,7 +85,8 @@ class Lane:
             call.arrays[name], call.shapes[name] = value, value.shape
         step.check(call.profile, call.shapes)
 
-    def _run_stage(self, start: int, call: Call) -> Placement:
+    def _run_stage(self, start: int, call: Call) -> tuple[Placement, int]:
+        """What ran, and the step that comes next."""
         stage, placements = self.stages.at(start, call)
         if call.gpu_outputs:
             self._give_addresses(stage, call)
@@ -114,10 +113,11 @@ class Lane:
             call.arriving = report, (words := self.download_report(placement, call))
             if stage.counted:
                 self._wait(call)
-                self._apply_count(stage, words[-1], call)
+                if not all(self._apply_counts(stage, at, report.counts(words, at), call) for at in stage.counting):
+                    return placement, stage.end - 1
         elif report.nbytes:
             call.unread = report, layout.report
-        return placement
+        return placement, stage.end
 
     def _give_addresses(self, stage: Stage, call: Call) -> None:
         """Have outputs written straight to the caller's arrays, or else to memory that can pass to the caller."""
@@ -132,20 +132,25 @@ class Lane:
             call.owners[name] = self._pool.lease(stage.nbytes[name])
             call.addresses[name] = call.owners[name].block.address
 
-    def _apply_count(self, stage: Stage, count: int, call: Call) -> None:
-        for name in stage.counted:
-            bound, *rest = stage.shapes[name]
-            if not 0 <= count <= bound:
-                raise TrtxError(f"The kernel that writes {name!r} reports {count} rows of at most {bound}.")
-            call.shapes[name] = (count, *rest)
-        if not count:
-            op = cast(KernelStep, stage.steps[-1].runner.step).op
-            for slot, value in self.loaded.registry.kernels[op.type].if_empty.items():
-                for name in op.outputs.get(slot, ()):
+    def _apply_counts(self, stage: Stage, at: int, counts: Sequence[int], call: Call) -> bool:
+        """False if the kernel needs more room, and must run again."""
+        kernel, step = stage.counting[at], stage.counting[at].runner.step
+        if (shapes := kernel.true_shapes(counts)) is None:
+            self.stages.forget(stage.start + at)
+            for name in kernel.outputs:
+                del call.addresses[name]
+            return False
+        call.shapes.update(shapes)
+        call.has_counts = True
+        if not counts[0]:
+            for slot, value in self.loaded.registry.kernels[step.op.type].if_empty.items():
+                for name in step.op.outputs.get(slot, ()):
                     call.arrays[name], call.shapes[name] = value.astype(call.dtype(name)), value.shape
                     del call.addresses[name]
                     call.owners.pop(name, None)
                     call.waits = True
+        step.check(call.profile, call.shapes)
+        return True
 
     def _finish(self, call: Call) -> dict[str, Any]:
         results: dict[str, Any] = {}

@@ -103,7 +103,7 @@ class Placement:
             self.enqueue_step(index, stream)
 
     def enqueue_step(self, index: int, stream: Stream) -> None:
-        layout, count = self.layout, self.layout.report + self.stage.report.count_offset
+        layout, count = self.layout, self.layout.report + self.stage.report.count_offsets.get(index, 0)
         self.stage.steps[index].enqueue(layout.addresses, layout.scratch, count, stream)
 
     def _shape_changes(self) -> int:

@@ -8,20 +8,24 @@ from trtx_cuda.memory import ALIGNMENT
 
 
 class Report:
-    """One int32 for each step with a status, and then one for a count of rows. Each is aligned as a binding."""
+    """An int32 for each step with a status, and then the counts of each `counting` one. Each aligns as a binding."""
 
-    def __init__(self, statuses: Sequence[Status], *, counted: bool) -> None:
+    def __init__(self, statuses: Sequence[Status], counting: Sequence[int]) -> None:
         self.statuses = statuses
-        self.count_offset = len(statuses) * ALIGNMENT
-        self.nbytes = self.count_offset + counted * ALIGNMENT
+        self.count_offsets = {index: at * ALIGNMENT for at, index in enumerate(counting, len(statuses))}
+        """By the step's place in its stage."""
+        self.nbytes = (len(statuses) + len(counting)) * ALIGNMENT
 
     def addresses(self, start: int) -> dict[str, int]:
         return {status.name: start + at * ALIGNMENT for at, status in enumerate(self.statuses)}
 
     def words(self, raw: Array) -> memoryview:
         """A view of the words in a copy of the report, which may be made before that copy has arrived."""
-        return raw.data[: self.nbytes].cast("i")[:: ALIGNMENT // 4]
+        return raw.data[: self.nbytes].cast("i")
+
+    def counts(self, words: memoryview, index: int) -> memoryview:
+        return words[self.count_offsets[index] // 4 :][: ALIGNMENT // 4]
 
     def check(self, words: memoryview) -> None:
-        if any(words):
+        if any(words := words[:: ALIGNMENT // 4]):
             raise_faults(zip(self.statuses, words, strict=False))

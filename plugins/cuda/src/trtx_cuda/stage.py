@@ -15,7 +15,7 @@ Runner = Context | Batches | KernelRunner | FusedRunner
 
 
 class Stage:
-    """Steps from `start` on, bound to one set of shapes, up to the first whose outputs' sizes have to be read back."""
+    """Steps from `start` on, bound to one set of shapes, up to the first that needs a size to be read back."""
 
     def __init__(
         self,
@@ -28,19 +28,26 @@ class Stage:
         self.steps: list[BoundEngine | Padded | BoundKernel | BoundFused] = []
         self.shapes: dict[str, tuple[int, ...]] = {}
         """Of the tensors that it writes."""
+        self.counting: dict[int, BoundKernel] = {}
+        """By their place among the steps, the kernels that report sizes."""
+        self.counted: set[str] = set()
         known = dict(shapes)
         for runner in runners:
+            if not self.counted.isdisjoint(runner.step.inputs):
+                break
             self.steps.append(step := runner.bind(profile, known))
             known.update(step.outputs)
             self.shapes.update(step.outputs)
-            if step.counted:
-                break
+            if isinstance(step, BoundKernel) and step.counted:
+                self.counting[len(self.steps) - 1] = step
+                self.counted.update(step.counted)
+                if any(bound.grows for bound in step.bounds):  # it may have to run again, so its inputs must last
+                    break
         for before, step in pairwise(self.steps):
             if isinstance(before, BoundFused) and isinstance(step, BoundFused):
                 step.behind_fused = bool(before.labels)
         program = loaded.program
         self.start, self.end = start, start + len(self.steps)
-        self.counted = self.steps[-1].counted
         self.needs_host = bool(self.counted) or self.end < len(program.steps)
         """Whether the host must wait for it before the call can go on."""
         self.inputs = tuple({name: 0 for s in self.steps for name in s.runner.step.inputs if name not in self.shapes})
@@ -50,7 +57,7 @@ class Stage:
         self.nbytes = {name: math.prod(shape) * program.dtypes[name].itemsize for name, shape in self.shapes.items()}
         self.scratch_bytes = max(step.scratch_bytes for step in self.steps)
         statuses = [step.runner.step.status for step in self.steps if step.runner.step.status]
-        self.report = Report(statuses, counted=bool(self.counted))
+        self.report = Report(statuses, list(self.counting))
         self.clears_report = any(isinstance(step, BoundKernel) and step.runner.step.status for step in self.steps)
         self.padded = [step for step in self.steps if isinstance(step, Padded)]
         """With any of these it is a stopgap, which is not worth a graph."""

@@ -62,14 +62,19 @@ class Stages:
                 call.owners[stage] = self.buffers.blocks
             layout = Layout.plan(self._loaded, stage, call, self.buffers)
             if placement is None or placement.layout != layout:
-                # A caller's arrays may never come again, so only the first addresses are captured at once.
-                due = math.inf if stage.padded else 2 if placements else 1
+                # A caller's arrays may never come again, nor may the sizes from data. Others are captured at once.
+                due = math.inf if stage.padded else 2 if placements or call.has_counts else 1
                 placement = placements[key] = Placement(stage, layout, due=due)
                 if len(placements) > _PLACEMENTS_PER_STAGE:
                     placements.popitem(last=False)
             placement.drops = self.buffers.drops
         placements.move_to_end(key)
         return placement
+
+    def forget(self, index: int) -> None:
+        """Drop the stages that hold this step, so that it is bound anew."""
+        for key in [key for key, (stage, _) in self._stages.items() if stage.start <= index < stage.end]:
+            del self._stages[key]
 
     def wait_for_batches(self) -> None:
         for context in self._contexts.values():

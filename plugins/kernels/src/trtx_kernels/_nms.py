@@ -13,7 +13,7 @@ from trtx_kernels._source import c_type, check_countable, source
 _THREADS = 1024
 _SCOUTED = 64  # candidates of each class
 _MOST_SCOUTS = 256  # each class reads the lists of all
-_SOURCE = source("ranking.cu", "nms.cu")
+_SOURCE = source("blocks.cu", "ranking.cu", "nms.cu")
 _BAD_COUNTS = "RoisNum is out of range: a count is negative, or they add up to more than the number of boxes"
 
 

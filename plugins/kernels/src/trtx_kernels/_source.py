@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import Any
 
 from trtx import TensorType, Unsupported
-from trtx.ext import Buffer
+from trtx.ext import Buffer, Launch
 
 _C_TYPES = {
     "float32": "float",
@@ -19,6 +20,9 @@ _C_TYPES = {
 }
 _MAX_ELEMENTS = 2**30
 """Kernels count in 32 bits, with room to step past the end."""
+BLOCK = 1024
+"""The threads of a block that works as blocks.cu has it."""
+_LOOSE_THREADS = 256
 
 
 def source(*names: str) -> str:
@@ -32,9 +36,26 @@ def c_type(tensor: Buffer | TensorType) -> str:
     return _C_TYPES[tensor.dtype.name]
 
 
-def check_countable(tensor: TensorType) -> None:
+def check_countable(tensor: Buffer | TensorType) -> None:
     if math.prod(tensor.shape) > _MAX_ELEMENTS:
         raise Unsupported(f"it takes tensors of at most {_MAX_ELEMENTS} elements")
+
+
+def takes_any(*tensors: TensorType | None) -> None:
+    """The rule of a kernel for all types, whose converter gives the shapes."""
+    for tensor in filter(None, tensors):
+        c_type(tensor)
+        check_countable(tensor)
+
+
+def instance(function: str, *tensors: Buffer) -> str:
+    """A template's instance for the types of these tensors."""
+    return f"{function}<{', '.join(map(c_type, tensors))}>"
+
+
+def over(count: int, function: str, arguments: Sequence[Any]) -> Launch:
+    """A launch with a thread for each of `count` items, and a few more."""
+    return Launch(function, [-(-count // _LOOSE_THREADS)], [_LOOSE_THREADS], arguments)
 
 
 def pack_size(buffers: Sequence[Buffer], *multiples: int) -> int:

@@ -95,7 +95,7 @@ template <class Each> __device__ __forceinline__ float score_floor(Ranking& shar
         if (bin < THREADS) atomicAdd(&shared.bins[max(bin, 0)], 1);
     });
     __syncthreads();
-    const int mine = shared.bins[thread], through = running_sum(shared, mine);
+    const int mine = shared.bins[thread], through = running_sum(shared.warp_sums, mine);
     if (through - mine < wanted && wanted <= through) shared.bin = thread;
     __syncthreads();
     return shared.bin < THREADS ? __uint_as_float(ONE - ((shared.bin + 1) << SHIFT)) : -infinity();
@@ -227,7 +227,7 @@ suppress_greedily(const B* __restrict__ boxes, const S* __restrict__ scores, con
                 bool stays = first <= thread && thread < count;
                 const Box box = waiting[stays ? thread : 0];
                 for (int i = swept; stays && i < until; ++i) stays = clash(box, kept_boxes[i]) <= allowed;
-                const int through = running_sum(ranking, stays);
+                const int through = running_sum(ranking.warp_sums, int(stays));
                 if (stays) waiting[through - 1] = box, ranking.keys[0][through - 1] = key;
                 if (thread == THREADS - 1) next_count = through;
                 __syncthreads();

@@ -1,8 +1,6 @@
 // A block goes through any number of distinct keys from the greatest down, and sorts only as many as it needs.
 
 using Key = unsigned long long;
-constexpr int THREADS = 1024;
-constexpr int WARPS = THREADS / 32;
 
 // Keys order by `rank`, and then by the lowest of `count` positions.
 struct Keys {
@@ -28,19 +26,6 @@ struct Ranking {
     int count, bin, before_bin, through_bin;
 };
 
-// The sum of `value` over this thread and those before it.
-__device__ __forceinline__ int running_sum(Ranking& shared, int value) {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-#pragma unroll
-    for (int step = 1; step < 32; step *= 2) {
-        int before = __shfl_up_sync(ALL_LANES, value, step);
-        if (lane >= step) value += before;
-    }
-    if (lane == 31) shared.warp_sums[warp] = value;
-    __syncthreads();
-    return value + warp_reduce(lane < warp ? shared.warp_sums[lane] : 0, [](int a, int b) { return a + b; });
-}
-
 // Of more than THREADS keys, where to cut so that at most THREADS lie at or above, and at least `wanted` or half that.
 // `low` and `high` are the extremes that this thread has seen. Each histogram narrows the range a thousandfold.
 template <class Each>
@@ -61,7 +46,7 @@ __device__ __forceinline__ Key find_cut(Ranking& shared, const Each& each, Key l
             if (low <= key && key <= high) atomicAdd(&shared.bins[(high - key) >> shift], 1);
         });
         __syncthreads();
-        const int mine = shared.bins[thread], through = above + running_sum(shared, mine);
+        const int mine = shared.bins[thread], through = above + running_sum(shared.warp_sums, mine);
         if (through - mine < wanted && wanted <= through)
             shared.bin = thread, shared.before_bin = through - mine, shared.through_bin = through;
         __syncthreads();
