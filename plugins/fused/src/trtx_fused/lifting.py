@@ -12,7 +12,7 @@ from trtx_fused import images
 from trtx_fused.attention import Scores, attended, scored
 from trtx_fused.images import Blocks
 from trtx_fused.meaning import Meaning, Scale, Weighing, sources_of
-from trtx_fused.nodes import GROUP, POINT, Across, Extent, Input, Output, Total, rounded
+from trtx_fused.nodes import GROUP, POINT, Across, Apply, Extent, Input, Output, Total, rounded
 from trtx_fused.pointwise import applied, concatenated
 from trtx_fused.sizes import Sizes, Unfit
 from trtx_fused.views import View, axis_of, kinds
@@ -49,6 +49,8 @@ class Lifter:
         if not isinstance(view, View):
             raise Unfit("its result is needed outside, and the kernels never store it")
         view = view.narrowed(op)
+        if isinstance(node := view.node, Total):  # only a later kernel has the whole sums
+            view = replace(view, node=Apply(op, node.extent, node.lanes, (node,), "{0}", [node]))
         steps = [int(np.diff(view.lanes, axis=axis).flat[0]) for axis in range(view.lanes.ndim)]
         order = np.argsort(np.negative(steps)).tolist()
         if not replace(view, lanes=view.lanes.transpose(order)).is_plain:
