@@ -104,12 +104,15 @@ INLINE void dense(const half* in, const Pack<pair, 4>* weights, int real_chunks,
 // A thread takes RY x RX pixels of L channels, and reads each input of theirs once. With no weights it finds maxima.
 template <class S, class Sink> INLINE void depthwise(const half* in, const half* weights, Sink sink) {
   constexpr int L = S::L, RY = S::RY, RX = S::RX, ACROSS = pieces(S::W, RX), WIDE = (RX - 1) * S::SW + (S::KW - 1) * S::DW + 1;
+  // The error of a sum in fp16 grows with its terms, so a long one is set aside in float after each RUN of them.
+  constexpr int TAPS = S::KH * S::KW, RUN = 25;
   ROLLED for (int item = THREAD; item < pieces(S::H, RY) * ACROSS * (S::C / L); item += T) {
     const int c = rest(item, S::C / L) * L, patch = quotient(item, S::C / L);
     const int own_y = quotient(patch, ACROSS) * RY, own_x = rest(patch, ACROSS) * RX;
     const int y0 = S::H % RY ? min(own_y, S::H - RY) : own_y, x0 = S::W % RX ? min(own_x, S::W - RX) : own_x;
     const half* corner = in + (y0 * S::SH * S::IW + x0 * S::SW) * S::PITCH + c;
     Halves<L> sum[RY][RX];
+    Floats<L> earlier[RY][RX] = {};
     UNROLL for (int at = 0; at < RY * RX; at++) EACH(L / 2) sum[at / RX][at % RX].at[i] = S::MAX ? LOWEST : 0;
     UNROLL for (int row = 0; row < (RY - 1) * S::SH + (S::KH - 1) * S::DH + 1; row++) {
       Halves<L> line[WIDE];
@@ -124,6 +127,12 @@ template <class S, class Sink> INLINE void depthwise(const half* in, const half*
             const pair value = line[x * S::SW + kx * S::DW].at[i];
             sum[y][x].at[i] = S::MAX ? pair_max(value, sum[y][x].at[i]) : pair_fma(value, weight.at[i], sum[y][x].at[i]);
           }
+          const int done = down / S::DH * S::KW + kx + 1;
+          if (!S::MAX && TAPS > 2 * RUN && (done % RUN == 0 || done == TAPS))
+            UNROLL for (int x = 0; x < RX; x++) {
+              EACH(L) earlier[y][x].at[i] += part_of(sum[y][x].at[i / 2], i % 2);
+              sum[y][x] = done == TAPS ? narrow(earlier[y][x]) : Halves<L>{};
+            }
         }
       }
     }
