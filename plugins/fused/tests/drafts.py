@@ -76,8 +76,8 @@ class Draft(random.Random):
                 results = trtx.reference(Graph(types, [op], names, self.weights), given, registry=registry)
             except TrtxError as error:
                 raise Misfit(error) from error
-            if not all(0 < one.size <= self.most_elements and np.abs(one).max() < 2000 for one in results.values()):
-                raise Misfit(f"{op} gives nothing, or too much")
+            self.require(all(0 < one.size <= self.most_elements for one in results.values()))
+            self.require(all(one.dtype.kind != "f" or np.abs(one).max() < 2000 for one in results.values()))
             sample.update(results)
         self.ops.append(op)
         return names if count else names[0]

@@ -63,10 +63,13 @@ class Proof:
     def fused_share(self):
         return sum(len(fusion.ops) for fusion in self.fusions) / len(self.graph.ops)
 
+    def region_inputs(self, feed):
+        names = [name for fusion in self.fusions for name in fusion.inputs]
+        return evaluate_graph(self.graph.with_outputs(names), feed, self.registry.converters)
+
     def run(self, machine, feed, *, backwards=False):
         """The outputs and the status word of each region, whose inputs are the reference's."""
-        names = [name for fusion in self.fusions for name in fusion.inputs]
-        given = evaluate_graph(self.graph.with_outputs(names), feed, self.registry.converters)
+        given = self.region_inputs(feed)
         return [machine.run(fusion, given, self.dtypes, backwards=backwards) for fusion in self.fusions]
 
     def check(self, machine):
