@@ -24,7 +24,7 @@ def added():
     images = [net.input([(1, 8, 4, 4), (70, 8, 9, 9), (2, 8, 6, 6)]) for _ in range(2)]
     first, second = (net.op("conv2d", {"Input": x, "Filter": net.weight(8, 8, 3, 3)}, "Output") for x in images)
     net.outputs.append(net.conv(net.binary("add", first, second), 8, ends=False))
-    net.ranges = dict.fromkeys(images, [(2, 8, 4, 4), (2, 8, 6, 6), (70, 8, 9, 9)])
+    net.ranges = {x: [(2, 8, 4, 4), (2, 8, 6, 6), (70, 8, 9, 9)] for x in images}
     (fusion,) = Proof(net).fusions
     return fusion.plan
 
