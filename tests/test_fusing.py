@@ -17,7 +17,7 @@ import pytest
 import trtx
 from trtx import Graph, Op, TensorType, TrtxError, Unsupported
 from trtx._cli.main import main
-from trtx._model.mixing import gain_of_mixing
+from trtx._model.mixing import best_mix
 from trtx.ext import (
     DeviceKind,
     FusedStep,
@@ -125,7 +125,11 @@ class Machine:
 
     @trtx.hookimpl
     def trtx_fusers(self):
-        return [Fuser("toy", lambda *given: self.fuse(*given), lambda *given: self.bind(*given), lambda plan: [])]
+        def finds(graph, catalog):
+            return bool(self.fuse(graph, catalog, None, ()))
+
+        fuse, bind = (lambda *given: self.fuse(*given)), (lambda *given: self.bind(*given))
+        return [Fuser("toy", finds, fuse, bind, lambda plan: [])]
 
     @trtx.hookimpl
     def trtx_load(self, path):
@@ -144,15 +148,14 @@ class Machine:
         self.networks.update({step.plan: step.network for step in built.engines})
         return built
 
-    def fuse(self, graph, catalog, stopwatch, layer_seconds):
+    def fuse(self, graph, catalog, stopwatch, spared):
         if stopwatch:
             self.tunings += 1
             with stopwatch():
                 assert self.loaded, "the layers must be ready before anything is timed"
-        layers = {op.split()[0]: seconds * 1e6 for ops, seconds in layer_seconds or () for op in ops}
-        taken = {one for one in self.types if self.fused_us.get(one, 50) < layers.get(one, np.inf)}
+        taken = [op for op in graph.ops if op.type in self.types and op not in spared]
         fusions = []
-        for ops in (list(ops) for is_taken, ops in groupby(graph.ops, lambda op: op.type in taken) if is_taken):
+        for ops in (list(ops) for is_taken, ops in groupby(graph.ops, lambda op: op in taken) if is_taken):
             written = [name for op in ops for name in op.writes]
             read = {*graph.outputs, *(name for op in graph.ops if op not in ops for name in op.reads)}
             inputs = [name for op in ops for name in op.reads if name not in written and name not in graph.weights]
@@ -237,9 +240,9 @@ def test_a_mix_is_tried_where_it_promises_to_win(machine):
 
 def test_a_mix_pays_for_its_crossings():
     layers = [("", (op,), 10e-6) for op in "abc"]
-    for middle, gain in ((18e-6, 0), (40e-6, 20e-6)):
+    for middle, gain, spared in ((18e-6, 0, ""), (40e-6, 20e-6, "b")):
         fused = [("", (op,), seconds) for op, seconds in zip("abc", (1e-6, middle, 1e-6), strict=True)]
-        assert gain_of_mixing(layers, fused, set("abc")) == pytest.approx(gain)
+        assert best_mix(layers, fused, set("abc")) == (pytest.approx(gain), set(spared))
 
 
 @pytest.mark.parametrize("kernels", ["auto", "always"])
@@ -288,10 +291,10 @@ def test_kernels_that_no_made_up_input_can_check_are_not_used(machine):
 
 @pytest.mark.parametrize("with_stopwatch", [False, True])
 def test_a_fuser_that_fails_costs_a_warning(machine, with_stopwatch):
-    def fuse(graph, catalog, stopwatch, layer_seconds):
+    def fuse(graph, catalog, stopwatch, spared):
         if bool(stopwatch) == with_stopwatch:
             raise TrtxError("A generated kernel does not compile")
-        return Machine.fuse(machine, graph, catalog, stopwatch, layer_seconds)
+        return Machine.fuse(machine, graph, catalog, stopwatch, spared)
 
     machine.fuse = fuse
     with pytest.warns(FusionWarning, match="does not compile") as caught:

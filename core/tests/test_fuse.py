@@ -19,7 +19,7 @@ def op(type_, out, attrs=None, **inputs):
 def taking(*types):
     """A fuser of one region, which has all ops of these types."""
 
-    def fuse(graph, catalog, stopwatch, layer_seconds):
+    def fuse(graph, catalog, stopwatch, spared):
         ops = [op for op in graph.ops if op.type in types]
         written = [name for op in ops for name in op.writes]
         data = (name for op in ops for name in op.reads if graph.values[name].elements is None)
@@ -28,7 +28,7 @@ def taking(*types):
         inputs, outputs = [name for name in data if name not in written], [name for name in written if name in read]
         return [Fusion(ops, inputs, outputs, {"tile": (1, 2)}, np.float16([1, 2]), ops)] if ops else []
 
-    return Fuser("toy", fuse, lambda plan, shapes: None, lambda plan: [])
+    return Fuser("toy", lambda *_: True, fuse, lambda plan, shapes: None, lambda plan: [])
 
 
 @pytest.fixture

@@ -367,7 +367,7 @@ def bind_toy(plan, shapes):
 class Plugin:
     @hookimpl
     def trtx_fusers(self):
-        return [Fuser("toy", lambda *_: [], bind_toy, lambda plan: list(GENERATED))]
+        return [Fuser("toy", lambda *_: False, lambda *_: [], bind_toy, lambda plan: list(GENERATED))]
 
     @hookimpl
     def trtx_converters(self):

@@ -48,13 +48,13 @@ class Tanh:
 
     @trtx.hookimpl
     def trtx_fusers(self):
-        return [Fuser("tanh", self.fuse, self.bind, lambda plan: [SOURCE])]
+        return [Fuser("tanh", lambda *_: True, self.fuse, self.bind, lambda plan: [SOURCE])]
 
     def launch(self, x, y, size, threads=256, shared=0):
         args = [Address(x), Address(y), Address("status", own=True), np.int32(size), np.float32(self.factor)]
         return FusedLaunch(SOURCE, (-(-size // 256), 1, 1), threads, shared, args, "tanh", (f"tanh ({y})",))
 
-    def fuse(self, graph, catalog, stopwatch, layer_seconds):
+    def fuse(self, graph, catalog, stopwatch, spared):
         if stopwatch:
             tried = [
                 (256, 256, 0),

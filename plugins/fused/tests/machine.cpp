@@ -110,6 +110,42 @@ void multiply_add(float (&sum)[4], const pair (&a)[4], pair b0, pair b1) {
 }
 float from_lane(float value, int flipped) { return bits<float>(exchange(bits<pair>(value))[threadIdx.x % 32 ^ flipped][0]); }
 
+void start_barrier(Barrier* barrier, int arrivals) { *barrier = {(short)arrivals, (short)arrivals, 0}; }
+void arrive(Barrier* barrier) { if (!--barrier->missing) barrier->missing = barrier->arrivals, barrier->round++; }
+void await_round(Barrier* barrier, int round) {
+  for (int turns = 0; barrier->round % 2 == round % 2 && !(faults & MISSED_BARRIER); turns++) {
+    faults |= turns > 1 << 16 ? MISSED_BARRIER : 0;
+    switch_to(threads[threadIdx.x].place, scheduler);
+  }
+}
+void copy_bulk(void* to, const void* from, int bytes, Barrier* barrier) {
+  for (int at = 0; at < bytes; at += 16)
+    if (is_shared((char*)to + at) && is_global((char*)from + at, 16)) memcpy((char*)to + at, (char*)from + at, 16);
+  arrive(barrier);
+}
+// A product reads its weights only when it is awaited, so a slot that is filled again too early spoils it.
+struct Product { int outputs; float* sum; float rows[2][16]; const _Float16* weights; long batch; };
+static struct { Product queue[64]; long first, end, batches; } products[MOST_THREADS];
+void start_product(int outputs, float* sum, const pair (&a)[4], unsigned start) {
+  auto& own = products[threadIdx.x];
+  Product& one = own.queue[own.end++ % 64] = {outputs, sum, {}, (_Float16*)(shared_memory + start), own.batches};
+  auto lanes = exchange(a[0], a[1], a[2], a[3]) + threadIdx.x % 32 / 4 * 4;
+  for (int i = 0; i < 32; i++) one.rows[i / 16][i % 16] = part_of(lanes[i % 8 / 2][i / 16 + i % 16 / 8 * 2], i % 2);
+}
+void end_products() { products[threadIdx.x].batches++; }
+void finish_products(int left) {
+  for (auto& own = products[threadIdx.x]; own.first < own.end && own.queue[own.first % 64].batch < own.batches - left;) {
+    const Product& one = own.queue[own.first++ % 64];
+    for (int i = 0; i < one.outputs / 4; i++) {
+      const _Float16* weights = one.weights + i / 2 * 512 + (threadIdx.x % 4 * 2 + i % 2) * 8;
+      float upper = 0, lower = 0;
+      for (int k = 0; k < 16; k++) upper += one.rows[0][k] * (float)weights[k / 8 * 64 + k % 8], lower += one.rows[1][k] * (float)weights[k / 8 * 64 + k % 8];
+      one.sum[i / 2 * 4 + i % 2] += upper, one.sum[i / 2 * 4 + 2 + i % 2] += lower;
+    }
+  }
+  exchange(0u);  // the whole warp waits
+}
+
 static void live() {
   for (Thread& own = threads[threadIdx.x];; own.done = true) {
     switch_to(own.place, scheduler);

@@ -44,6 +44,22 @@ pair transposed(pair a);
 void multiply_add(float (&sum)[4], const pair (&a)[4], pair b0, pair b1);
 float from_lane(float value, int flipped);
 
+struct alignas(8) Barrier { short arrivals, missing; int round; };
+void start_barrier(Barrier* barrier, int arrivals);
+void arrive(Barrier* barrier);
+void await_round(Barrier* barrier, int round);
+inline void arrive_after_copies(Barrier* barrier) { await_copies(), arrive(barrier); }
+void copy_bulk(void* to, const void* from, int bytes, Barrier* barrier);
+void start_product(int outputs, float* sum, const pair (&a)[4], unsigned start);
+void end_products();
+void finish_products(int left);
+template <int N> void group_multiply_add(float* sum, const pair (&a)[4], unsigned start) { start_product(N, sum, a, start); }
+template <int LEFT> void await_products() { finish_products(LEFT); }
+inline int uniform(int value) { return value; }
+inline void admit_bulk_copies() {}
+inline void begin_products() {}
+inline void pin(float&) {}
+
 // An argument of a kernel, which becomes whatever type its parameter has.
 struct Argument {
   union { void* address; int integer; float number; };

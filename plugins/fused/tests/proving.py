@@ -10,7 +10,8 @@ import numpy as np
 
 from trtx.ext import Chip, Planner, Settings, installed
 from trtx.tooling import evaluate_graph
-from trtx_fused import fusing, shares, tuning
+from trtx_fused import fusing, ladder, shares, tuning
+from trtx_fused.nodes import Dense
 
 CHIPS = [
     Chip((8, 6), 1, 99 << 10),
@@ -21,15 +22,27 @@ CHIPS = [
 ]
 
 
-def fused_anyhow(graph, catalog, seed, most_shared=math.inf):
-    """With a chip, cuts, tilings and shares of the threads that are drawn, whatever their likely time."""
+def fused_anyhow(graph, catalog, seed, real=None):
+    """With a chip, cuts, tilings and shares of the threads that are drawn, whatever their likely time.
+
+    The kernels can run on the `real` chip, if one is given.
+    """
     pick = random.Random(seed)
-    chip = pick.choice([chip for chip in CHIPS if chip.shared_bytes <= most_shared])
+    real = real or CHIPS[-1]
+    fitting = [one for one in CHIPS if one.shared_bytes <= real.shared_bytes]
+    chip = pick.choice([one for one in fitting if one.capability < (9, 0) or one.capability == real.capability])
 
     def measure(tuners, *_):
         for option in (option for tuner in tuners for path in tuner.paths for option in path.options):
-            option.measured = [pick.choice(option.tilings)]
-            option.measured[0].nanoseconds = pick.random() ** 2
+            option.measured = [option.likeliest]
+            option.likeliest.nanoseconds = pick.random() ** 2
+        for option in [option for tuner in tuners for option in tuner.chosen()]:
+            drawn = pick.choices(option.search.candidates, k=1 + (len(tuners) > 1 and pick.random() < 0.2))
+            drawn[0].nanoseconds = option.likeliest.nanoseconds
+            option.measured, option.nearby = drawn[:1], drawn[1:]
+
+    def is_worth_piping(tuner, node):
+        return isinstance(node, Dense) and not (node.block or node.is_vector) and pick.random() < 0.6
 
     def any_share(tile, options, best=shares._best):
         return best(tile, [pick.choice(list(options))])
@@ -37,11 +50,13 @@ def fused_anyhow(graph, catalog, seed, most_shared=math.inf):
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(fusing, "measure", measure))
         stack.enter_context(mock.patch.object(tuning, "_HOPELESS", math.inf))
+        stack.enter_context(mock.patch.object(tuning.Tuner, "_is_worth_piping", is_worth_piping))
+        stack.enter_context(mock.patch.object(ladder, "_RUNGS", (0, pick.choice([0, 0, -3]))))
         if pick.random() < 0.5:
             stack.enter_context(mock.patch.object(shares, "_best", any_share))
             _forget_shares()
             stack.callback(_forget_shares)
-        return fusing.fuse(graph, catalog, SimpleNamespace(chip=chip), None)
+        return fusing.fuse(graph, catalog, SimpleNamespace(chip=chip), ())
 
 
 def _forget_shares():
@@ -52,11 +67,11 @@ def _forget_shares():
 class Proof:
     """A draft, and its regions."""
 
-    def __init__(self, draft, seed=0, registry=None, **options):
+    def __init__(self, draft, seed=0, registry=None, chip=None, **options):
         self.draft, self.registry, loaded = draft, registry or installed(), draft.graph()
         settings = Settings.of(loaded, precision="fp16", shapes=draft.ranges, **options)
         self.graph = Planner(loaded, settings, self.registry).graph
-        self.fusions = fused_anyhow(self.graph, self.registry, seed)
+        self.fusions = fused_anyhow(self.graph, self.registry, seed, chip)
         self.dtypes = {name: value.dtype for name, value in self.graph.values.items()}
 
     @property

@@ -24,10 +24,10 @@ REPEATS = 4
 def test_a_generated_model_is_right_and_gives_the_same_bits_at_each_call(gpu, kind, seed):
     draft, registry = DRAFTS[kind](seed), copy(installed())
     with gpu.stopwatch() as stopwatch:
-        most_shared = stopwatch.chip.shared_bytes
+        chip = stopwatch.chip
 
     def fuse(graph, catalog, *_):
-        return fused_anyhow(graph, catalog, seed, most_shared)
+        return fused_anyhow(graph, catalog, seed, chip)
 
     registry.fusers = {"trtx-fused": replace(registry.fusers["trtx-fused"], fuse=fuse)}
     loaded = draft.graph()

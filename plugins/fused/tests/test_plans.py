@@ -12,9 +12,9 @@ from trtx.ext import Chip
 from trtx_fused import fusing, plans
 
 
-def proof_of(block):
+def proof_of(block, chip=None):
     seeds = range(BLOCKS.index(block), 1000, len(BLOCKS))
-    return next(proof for seed in seeds if (proof := Proof(network(seed, 1), seed)).fused_share == 1)
+    return next(proof for seed in seeds if (proof := Proof(network(seed, 1), seed, chip=chip)).fused_share == 1)
 
 
 @pytest.fixture(scope="module")
@@ -72,19 +72,20 @@ def test_nothing_is_fused_before_ampere(capability):
     assert fusing.fuse(proof.graph, proof.registry, stopwatch, None) == []
 
 
-def _compiled(proof, capability):
+def _compiled(block, capability):
     nvrtc = pytest.importorskip("trtx_cuda.nvrtc")
+    proof = proof_of(block, Chip(capability, 132, 227 << 10))
     sources = {source for fusion in proof.fusions for source in plans.sources(fusion.plan)}
     return [nvrtc.compile_generated(source, capability) for source in sources]
 
 
 @pytest.mark.parametrize(("block", "capability"), [(excited, (8, 0)), (transformer, (9, 0))])
 def test_nvrtc_compiles_the_sources(block, capability):
-    assert {cubin[:4] for cubin in _compiled(proof_of(block), capability)} == {b"\x7fELF"}
+    assert {cubin[:4] for cubin in _compiled(block, capability)} == {b"\x7fELF"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("capability", [(8, 0), (8, 9), (9, 0), (12, 0)], ids=str)
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.__name__)
 def test_nvrtc_compiles_each_block_for_each_gpu(block, capability):
-    assert {cubin[:4] for cubin in _compiled(proof_of(block), capability)} == {b"\x7fELF"}
+    assert {cubin[:4] for cubin in _compiled(block, capability)} == {b"\x7fELF"}

@@ -1,6 +1,6 @@
 """Regions of a graph as generated kernels. The core neither compiles nor runs them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -11,8 +11,6 @@ from trtx._ir.types import Array, Shape
 
 if TYPE_CHECKING:
     from trtx._ir.catalog import Catalog
-
-LayerSeconds = Sequence[tuple[Sequence[str], float]]
 
 
 class Address(NamedTuple):
@@ -104,16 +102,16 @@ class Fuser:
 
     Attributes:
         name: Built programs find it by this.
-        fuse: `(graph, catalog, stopwatch, layer_seconds)` gives regions of the graph after the `precision` pass. They
-            share no op and make no cycle. Without a stopwatch it guesses how to tile. `layer_seconds` is the time of
-            each of TensorRT's kernels, with the loaded ops that it computes. If it is given, only the parts that are
-            likely to beat those are fused, and if not, all that can be.
+        finds: `(graph, catalog)` says quickly whether the graph after the `precision` pass has a region.
+        fuse: `(graph, catalog, stopwatch, spared)` gives the regions. They share no op, make no cycle, and hold none
+            of the `spared` ops, which TensorRT's layers compute faster. Without a stopwatch it guesses how to tile.
         bind: `(plan, shapes)` gives the launches at the shapes of the region's inputs. It raises `ValueError` for
             sizes that its ops do not take, and `Unsupported` for valid ones that the kernels do not.
         sources: `(plan)` gives every source that `bind` can, so that no call waits for the compiler.
     """
 
     name: str
-    fuse: Callable[[Graph, "Catalog", Stopwatch | None, LayerSeconds | None], Sequence[Fusion]]
+    finds: Callable[[Graph, "Catalog"], bool]
+    fuse: Callable[[Graph, "Catalog", Stopwatch | None, Collection[Op]], Sequence[Fusion]]
     bind: Callable[[Any, Mapping[str, Shape]], BoundFusion]
     sources: Callable[[Any], Sequence[str]]

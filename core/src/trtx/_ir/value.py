@@ -84,6 +84,12 @@ class Value:
             value = np.array([sizes.at(one, point) for one in value.flat]).astype(self.dtype).reshape(value.shape)
         return TensorType(self.dtype, [sizes.at(size, point) for size in self.shape], value)
 
+    @property
+    def ranges(self) -> list[tuple[Shape, Shape, Shape]]:
+        """Its `range` in each profile, or just one if its shape is fixed."""
+        profiles = max((len(size.bounds) for size in self.shape if isinstance(size, sizes.Symbolic)), default=1)
+        return [self.range(profile) for profile in range(profiles)]
+
     def range(self, profile: int) -> tuple[Shape, Shape, Shape]:
         """Its least, optimal and greatest shape."""
         spans = [sizes.span(size, profile) for size in self.shape]

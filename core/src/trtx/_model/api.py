@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from trtx._errors import TrtxError
-from trtx._ir.fusion import LayerSeconds
 from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
@@ -127,7 +126,6 @@ def compile_fused(
     graph: Graph | PathLike,
     *,
     tuned: bool = True,
-    layer_seconds: LayerSeconds | None = None,
     device: str | None = None,
     registry: Registry | None = None,
     **options: Any,
@@ -145,7 +143,7 @@ def compile_fused(
     with opened.stopwatch() as stopwatch:
         with opened.activate():
             planner = Planner(graph, settings, registry)
-            planned = planner.program(planner.fuse(stopwatch if tuned else None, layer_seconds))
+            planned = planner.program(planner.fuse(stopwatch if tuned else None))
             program = build(planned, settings, portable=False)
         return Model(recipe, Obtained(program))
 

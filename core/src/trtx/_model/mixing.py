@@ -15,17 +15,19 @@ def scaled(rows: Rows, seconds: float) -> Rows:
     return [(name, ops, own * seconds / total) for name, ops, own in rows]
 
 
-def gain_of_mixing(layers: Rows, fused: Rows, fused_ops: set[str]) -> float:
-    """The seconds saved if the best runs of the launches that compute `fused_ops` become layers again."""
+def best_mix(layers: Rows, fused: Rows, fused_ops: set[str]) -> tuple[float, frozenset[str]]:
+    """The seconds saved if the best runs of the launches that compute `fused_ops` become layers, and their ops."""
     of_op: dict[str, float] = defaultdict(float)
     for _, ops, seconds in scaled([row for row in layers if row[1]], sum(row[2] for row in layers)):
         for op in ops:
             of_op[op] += seconds / len(ops)
     launches = Counter(op for _, ops, _ in fused for op in ops)
-    # The most that is saved so far, if the latest launch stays, and if it goes.
-    staying = going = 0.0
+    # The most that is saved so far, and the ops that go for it: if the latest launch stays, and if it goes.
+    staying = going = (0.0, tuple[str, ...]())
     for _, ops, seconds in fused:
-        if fused_ops.issuperset(ops):
-            saved = seconds - sum(of_op[op] / launches[op] for op in ops) if ops else 0.0
-            staying, going = max(staying, going - _CROSSING_SECONDS), max(going, staying - _CROSSING_SECONDS) + saved
-    return max(staying, going)
+        if ops and fused_ops.issuperset(ops):
+            saved, gone = max(going, (staying[0] - _CROSSING_SECONDS, staying[1]))
+            staying = max(staying, (going[0] - _CROSSING_SECONDS, going[1]))
+            going = saved + seconds - sum(of_op[op] / launches[op] for op in ops), (*gone, *ops)
+    saved, gone = max(staying, going)
+    return saved, frozenset(op for op, count in Counter(gone).items() if count == launches[op])

@@ -1,17 +1,17 @@
 """What can be done with a graph and no device: its reference, its passes and its program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
 from trtx._errors import TrtxError
-from trtx._ir.fusion import LayerSeconds, Stopwatch
+from trtx._ir.fusion import Stopwatch
 from trtx._ir.graph import ENGINE, FUSED, KERNEL, Graph, needed_ops
 from trtx._ir.random import KEY, key_of, keyed
 from trtx._ir.reference import evaluate_graph
 from trtx._ir.types import Array
 from trtx._passes.context import Context
-from trtx._passes.fuse import fuse
+from trtx._passes.fuse import fuse, may_fuse
 from trtx._passes.lower import lower
 from trtx._passes.pipeline import run_passes
 from trtx._passes.place import place
@@ -73,20 +73,20 @@ class Planner:
         self._context = Context(settings, self.registry, checked)
         self.graph = run_passes(graph, self._context, self.registry.rewrites, "precision")
 
-    def fuse(
-        self,
-        stopwatch: Stopwatch | None = None,
-        layer_seconds: LayerSeconds | None = None,
-        *,
-        exposed: Sequence[str] = (),
-    ) -> Graph:
-        """The graph after `fuse`, which is `graph` itself if there is no region. See `Fuser` for the arguments.
+    def has_regions(self) -> bool:
+        fusers = self.registry.fusers.values()
+        return may_fuse(self._context) and any(fuser.finds(self.graph, self.registry) for fuser in fusers)
 
-        The `exposed` tensors become outputs too.
+    def fuse(
+        self, stopwatch: Stopwatch | None = None, spared: Iterable[str] = (), *, exposed: Sequence[str] = ()
+    ) -> Graph:
+        """The graph after `fuse`, which is `graph` itself if there is no region.
+
+        The loaded ops that are `spared`, as `str(op)`, stay layers. The `exposed` tensors become outputs too.
         """
         context = copy(self._context)
         context.fusers = list(self.registry.fusers.values())
-        context.stopwatch, context.layer_seconds = stopwatch, layer_seconds
+        context.stopwatch, context.spared = stopwatch, frozenset(spared)
         return fuse(replace(self.graph, outputs=[*self.graph.outputs, *exposed]) if exposed else self.graph, context)
 
     def program(self, graph: Graph) -> Program:

@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import dataclass, field, replace
 
 from trtx._errors import TrtxError, Unsupported
-from trtx._ir.fusion import LayerSeconds, Stopwatch
-from trtx._ir.graph import FUSED, Graph
+from trtx._ir.fusion import Stopwatch
+from trtx._ir.graph import Graph
 from trtx._ir.sizes import POINTS
 from trtx._model.crosscheck import Arrays, Crosscheck
-from trtx._model.mixing import gain_of_mixing, scaled
+from trtx._model.mixing import best_mix, scaled
 from trtx._model.planning import Planner
 from trtx._model.samples import SAMPLES, sample
 from trtx._net.tf32 import tf32_override
@@ -37,7 +37,7 @@ class FusionWarning(UserWarning):
 def has_regions(planner: Planner) -> bool:
     """Whether any fuser finds a region. One that fails costs a warning."""
     try:
-        return planner.fuse() is not planner.graph
+        return planner.has_regions()
     except Exception as error:  # nothing that a fuser does wrong need fail the build
         _warn(describe(error))
         return False
@@ -75,7 +75,7 @@ class _Entrant:
     program: Program
     executable: Racing
     store: _Held
-    layer_seconds: LayerSeconds | None = None
+    spared: frozenset[str] = frozenset()
     samples: list[int] = field(default_factory=list)
     """For each profile, the first that it takes."""
     seconds: list[float] = field(default_factory=list)
@@ -224,18 +224,14 @@ class Race:
             self._call(entrant.executable, 0, entrant.samples[0])
             with self.alone():
                 rows.append(scaled(entrant.executable.attribute(_PROFILED_REPEATS), entrant.seconds[0]))
-        gain = gain_of_mixing(rows[0], rows[1], {op for step in fused.program.fused for op in step.ops})
+        gain, spared = best_mix(rows[0], rows[1], {op for step in fused.program.fused for op in step.ops})
         if fused.seconds[0] - gain > _CLEAR_WIN * min(fused.seconds[0], layers.seconds[0]):
             return None
         self.progress(f"Trying a mix of the two, which may take {(fused.seconds[0] - gain) * 1e6:,.0f} us")
-        layer_seconds = [(ops, seconds) for _, ops, seconds in rows[0]]
-        graph = self.planner.fuse(stopwatch, layer_seconds)
-        regions = [set(map(str, op.notes.origins)) for op in graph.ops if op.type == FUSED]
-        if regions == [set(step.ops) for step in fused.program.fused]:
-            return None
+        graph = self.planner.fuse(stopwatch, spared)
         if not (mix := self._challenger("the mixed kernels and layers", graph)):
             return None
-        mix.layer_seconds = layer_seconds
+        mix.spared = spared
         self._time([layers, fused, mix])
         return mix if mix.mean < fused.mean else None
 
@@ -245,7 +241,7 @@ class Race:
         flaw, hidden = self._compare(fused, fused.program, names)
         inner = {name for op in self.planner.graph.ops for name in op.writes}
         if hidden := [name for name in dict.fromkeys(hidden) if name in inner and name not in names and not flaw]:
-            graph = self.planner.fuse(stopwatch, fused.layer_seconds, exposed=hidden)
+            graph = self.planner.fuse(stopwatch, fused.spared, exposed=hidden)
             flaw, _ = self._compare(fused, self._built(self._planned(graph.with_outputs(hidden))), hidden)
         return flaw
 

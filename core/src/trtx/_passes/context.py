@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trtx._ir.catalog import Catalog
-from trtx._ir.fusion import Fuser, LayerSeconds, Stopwatch
+from trtx._ir.fusion import Fuser, Stopwatch
 from trtx._ir.sizes import Symbols
 from trtx._ir.value import Value
 from trtx._passes.guesses import Guesses
@@ -19,7 +19,8 @@ class Context:
         checked: Whether engines may have a status word, which a bare plan has no binding for.
         declined: Why rewrites did not apply, by the rewrite's name and the op.
         proven: The results of ops' layers, by all that decides them, since a model repeats its ops many times.
-        fusers: Those that the `fuse` pass asks, with the `stopwatch` and the `layer_seconds`. By default none.
+        fusers: Those that the `fuse` pass asks, with the `stopwatch`. By default none.
+        spared: The loaded ops that are not to be fused, as `str(op)`.
     """
 
     settings: Settings
@@ -29,7 +30,7 @@ class Context:
     proven: dict[object, list[Value | None]] = field(default_factory=dict)
     fusers: Sequence[Fuser] = ()
     stopwatch: Stopwatch | None = None
-    layer_seconds: LayerSeconds | None = None
+    spared: frozenset[str] = frozenset()
     guesses: Guesses = field(default_factory=Guesses)
     symbols: Symbols = field(init=False)
 

@@ -16,7 +16,10 @@ def may_fuse(context: Context) -> bool:
 def fuse(graph: Graph, context: Context) -> Graph:
     """Each of the context's fusers is given what those before it have left."""
     for fuser in context.fusers if may_fuse(context) else ():
-        if fusions := fuser.fuse(graph, context.catalog, context.stopwatch, context.layer_seconds):
+        spared = [
+            op for op in graph.ops if context.spared and not context.spared.isdisjoint(map(str, op.notes.origins))
+        ]
+        if fusions := fuser.fuse(graph, context.catalog, context.stopwatch, spared):
             graph = _replaced(graph, fuser.name, fusions)
     return graph
 

@@ -7,4 +7,4 @@ from trtx_fused import fusing, plans
 
 @hookimpl
 def trtx_fusers() -> list[Fuser]:
-    return [Fuser("trtx-fused", fusing.fuse, plans.bind, plans.sources)]
+    return [Fuser("trtx-fused", fusing.finds, fusing.fuse, plans.bind, plans.sources)]

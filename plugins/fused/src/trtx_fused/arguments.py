@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from trtx_fused.nodes import Constant, Dense, Depthwise, Input, Node, Pick, Total
 from trtx_fused.sizes import Size
+from trtx_fused.weights import Packing
 
 
 class Arguments:
@@ -38,13 +39,18 @@ class Arguments:
         return self._name("kept", node, "long long*" if isinstance(node, Total) else "half*")
 
     def constant(self, node: Constant) -> str:
-        return self._name("weights", node, "const float*")
+        return self._name("weights", Packing(node), "const float*")
 
     def table(self, node: Pick) -> str:
-        return self._name("weights", node, "const int*")
+        return self._name("weights", Packing(node), "const int*")
 
     def weights(self, node: Dense | Depthwise) -> str:
-        return self._name("weights", node, "const Pack<pair, 4>*" if isinstance(node, Dense) else "const half*")
+        return self._name(
+            "weights", Packing(node), "const Pack<pair, 4>*" if isinstance(node, Dense) else "const half*"
+        )
+
+    def panels(self, node: Dense) -> str:
+        return self._name("weights", Packing(node, panels=True), "const half*")
 
     def status(self) -> str:
         return self._name("status", None, "int*")

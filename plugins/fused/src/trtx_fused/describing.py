@@ -12,7 +12,7 @@ from trtx_fused.plans import ALIGNMENT
 from trtx_fused.sizes import Size
 from trtx_fused.stages import Stage
 from trtx_fused.steps import Chain
-from trtx_fused.weights import packed
+from trtx_fused.weights import Packing, packed
 
 
 def kept_bytes(node: Node) -> list[Size]:
@@ -40,19 +40,15 @@ def _title(chain: Chain) -> Iterator[str]:
             yield node.kind if isinstance(node, Across) else type(node).__name__.lower()
 
 
-def described(candidate: Candidate, kept: Callable[[Node], Any], weights: Callable[[Node], int]) -> dict[str, Any]:
-    """A launch, whose nodes in memory and whose weights are called as those functions say."""
-    layout, chain = candidate.layout, candidate.layout.chain
+def described(candidate: Candidate, kept: Callable[[Node], Any], weights: Callable[[Packing], int]) -> dict[str, Any]:
+    """A kernel, whose nodes in memory and whose weights are called as those functions say."""
+    layout = candidate.layout
     return {
-        "title": ", ".join(_title(chain)) or "pointwise",
-        "ops": list(dict.fromkeys(str(origin) for op in ops_of(chain) for origin in op.notes.origins)),
-        "spans": chain.spans,
-        "extent": chain.last.node.extent,
         "tile": [layout.tiling.rows, layout.tiling.columns, layout.slices],
         "threads": layout.tiling.threads,
         "shared": layout.shared,
         "args": [
-            (kind, (kept(what) if kind == "kept" else weights(what)) if isinstance(what, Node) else what)
+            (kind, kept(what) if isinstance(what, Node) else weights(what) if isinstance(what, Packing) else what)
             for kind, what in candidate.source.arguments.listed
         ],
     }
@@ -64,7 +60,7 @@ class Describer:
     def __init__(self) -> None:
         self.texts: dict[str, int] = {}
         self.watched: dict[Op, int] = {}
-        self._offsets: dict[Node, int] = {}
+        self._offsets: dict[Packing, int] = {}
         self._parts: list[Array] = []
         self._size = 0
 
@@ -72,23 +68,26 @@ class Describer:
     def weights(self) -> Array:
         return np.concatenate([np.zeros(0, np.uint8), *self._parts])
 
-    def _offset(self, node: Node) -> int:
-        if node not in self._offsets:
-            data = np.ascontiguousarray(packed(node)).reshape(-1).view(np.uint8)
+    def _offset(self, packing: Packing) -> int:
+        if packing not in self._offsets:
+            data = np.ascontiguousarray(packed(packing)).reshape(-1).view(np.uint8)
             self._parts += [data, np.zeros(-len(data) % ALIGNMENT, np.uint8)]
-            self._offsets[node], self._size = self._size, self._size + len(data) + len(self._parts[-1])
-        return self._offsets[node]
+            self._offsets[packing], self._size = self._size, self._size + len(data) + len(self._parts[-1])
+        return self._offsets[packing]
 
-    def schedule(self, chosen: Sequence[Candidate]) -> dict[str, Any]:
-        """Launches go by level. Those of one level need nothing from each other, so only the first of them waits."""
+    def schedule(self, chosen: Sequence[Sequence[Candidate]]) -> dict[str, Any]:
+        """Each launch has one or more kernels for the same chain, which suit different sizes.
+
+        Launches go by level. Those of one level need nothing from each other, so only the first of them waits.
+        """
+        kernels = {candidates[0].layout.chain: candidates for candidates in chosen}
         level_of: dict[Stage, int] = {}
-        levels: dict[Candidate, int] = {}
-        for candidate in sorted(chosen, key=lambda one: one.layout.chain.stages[0].depth):
-            chain = candidate.layout.chain
+        levels: dict[Chain, int] = {}
+        for chain in sorted(kernels, key=lambda one: one.stages[0].depth):
             # Level 0 is that of the launch which clears the sums.
             earliest = int(isinstance(chain.stages[-1].root, Total))
-            levels[candidate] = max((level_of[stage] + 1 for stage in chain.reads.values()), default=earliest)
-            level_of.update(dict.fromkeys(chain.stages, levels[candidate]))
+            levels[chain] = max((level_of[stage] + 1 for stage in chain.reads.values()), default=earliest)
+            level_of.update(dict.fromkeys(chain.stages, levels[chain]))
         kept: dict[Node, dict[str, Any]] = {}
         launches, level = [], 0
 
@@ -97,11 +96,26 @@ class Describer:
             kept.setdefault(node, new)["last"] = level
             return int(kept[node]["number"])
 
-        for candidate in sorted(levels, key=lambda one: (levels[one], -one.estimate)):
-            waits, level = levels[candidate] > level, levels[candidate]
-            text = self.texts.setdefault(candidate.source.text, len(self.texts))
-            blame = self.watched.setdefault(ops_of(candidate.layout.chain)[-1], len(self.watched) + 1)
+        for chain in sorted(levels, key=lambda one: (levels[one], -kernels[one][0].estimate)):
+            waits, level, ops = levels[chain] > level, levels[chain], ops_of(chain)
             launches.append(
-                {**described(candidate, number, self._offset), "text": text, "waits": int(waits), "blame": blame}
+                {
+                    "title": ", ".join(_title(chain)) or "pointwise",
+                    "ops": list(dict.fromkeys(str(origin) for op in ops for origin in op.notes.origins)),
+                    "spans": chain.spans,
+                    "extent": chain.last.node.extent,
+                    "waits": int(waits),
+                    "blame": self.watched.setdefault(ops[-1], len(self.watched) + 1),
+                    "kernels": self._kernels(kernels[chain], number),
+                }
             )
         return {"launches": launches, "kept": list(kept.values())}
+
+    def _kernels(self, candidates: Sequence[Candidate], kept: Callable[[Node], int]) -> list[dict[str, Any]]:
+        """`times` has the nanoseconds that a kernel took with each crowd of blocks on a multiprocessor."""
+        kernels: dict[int, dict[str, Any]] = {}
+        for one in candidates:
+            text = self.texts.setdefault(one.source.text, len(self.texts))
+            kernel = kernels.setdefault(text, {**described(one, kept, self._offset), "text": text, "times": []})
+            kernel["times"].append([one.crowd, round(min(one.nanoseconds or one.estimate, 1e12))])
+        return list(kernels.values())

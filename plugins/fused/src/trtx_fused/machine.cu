@@ -77,3 +77,57 @@ INLINE void multiply_add(float (&sum)[4], const pair (&a)[4], pair b0, pair b1) 
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 INLINE float from_lane(float value, int flipped) { return __shfl_xor_sync(~0u, value, flipped); }
+
+// What follows needs Hopper. A round of a barrier ends with its last arrival, and the next round then starts.
+struct alignas(8) Barrier { unsigned opaque[2]; };
+INLINE void start_barrier(Barrier* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+INLINE void arrive(Barrier* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+INLINE void arrive_after_copies(Barrier* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+INLINE void await_round(Barrier* barrier, int round) {
+  asm volatile("{\n.reg .pred over;\nagain: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n@!over bra again;\n}"
+               ::"r"(shared_address(barrier)), "r"(round & 1) : "memory");
+}
+// Comes between what threads did to shared memory and a bulk copy there.
+INLINE void admit_bulk_copies() { asm volatile("fence.proxy.async;" ::: "memory"); }
+// The copy arrives at the barrier when it has ended.
+INLINE void copy_bulk(void* to, const void* from, int bytes, Barrier* barrier) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
+               "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier)) : "memory");
+}
+// For a value that all lanes share. Telling the compiler so lets it use the warp's own registers.
+INLINE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+// Four warps multiply 64 x 16 inputs by 16 x N weights, while the threads go on. Weights lie in squares of 8 x 8 with a
+// row for each output: the next eight inputs are 128 bytes further, and the next eight outputs 1024. `start` counts
+// 16 bytes at a time from the start of shared memory.
+#define FOUR(at) "+f"(sum[at]), "+f"(sum[at + 1]), "+f"(sum[at + 2]), "+f"(sum[at + 3])
+#define SIXTEEN(at) FOUR(at), FOUR(at + 4), FOUR(at + 8), FOUR(at + 12)
+#define FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor)
+template <int N> INLINE void group_multiply_add(float* sum, const pair (&a)[4], unsigned start) {
+  const unsigned long long descriptor = 64ull << 32 | (8 << 16) + (shared_address(shared_memory) >> 4 & 0x3fff) + start;
+  if constexpr (N == 32)
+    asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, "
+                 "%12, %13, %14, %15}, {%16, %17, %18, %19}, %20, 1, 1, 1, 0;" : SIXTEEN(0) : FACTORS);
+  else if constexpr (N == 64)
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, "
+                 "%12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+                 "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;" : SIXTEEN(0), SIXTEEN(16) : FACTORS);
+  else
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, "
+                 "%12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+                 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, "
+                 "%52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
+                 : SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48) : FACTORS);
+}
+INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int LEFT> INLINE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory"); }
+// Keeps the compiler from moving a use of the sum past a wait.
+INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }

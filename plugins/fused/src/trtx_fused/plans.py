@@ -14,6 +14,7 @@ from trtx_fused.nodes import pieces, rounded
 from trtx_fused.sizes import Numbers, Shapes
 
 ALIGNMENT = 256
+LAUNCH_NANOSECONDS = 506.0
 _MOST_BLOCKS = 65535
 _CLEAR = """KERNEL(T, 1)(int* status, Pack<pair, 4>* sums, int count) {
   await_earlier_launch();
@@ -31,14 +32,14 @@ def _library(name: str) -> str:
 
 @functools.lru_cache(4096)
 def whole_source(text: str, threads: int) -> str:
-    return f"constexpr int T = {threads};\n" + "".join(map(_library, ("machine", "vectors", "steps"))) + text
+    return f"constexpr int T = {threads};\n" + "".join(map(_library, ("machine", "vectors", "steps", "hopper"))) + text
 
 
 def sources(plan: Any) -> list[str]:
-    launches = (launch for schedule in plan["schedules"] for launch in schedule["launches"])
+    kernels = (one for schedule in plan["schedules"] for launch in schedule["launches"] for one in launch["kernels"])
     return [
         whole_source(_CLEAR, 256),
-        *{whole_source(plan["texts"][one["text"]], one["threads"]): 0 for one in launches},
+        *{whole_source(plan["texts"][one["text"]], one["threads"]): 0 for one in kernels},
     ]
 
 
@@ -48,7 +49,7 @@ def grid_of(spans: str, extent: Sequence[int], rows: int, columns: int, slices: 
     return pieces(w, columns) * slices, pieces(h, rows), n
 
 
-def launch_of(launch: Any, text: str, numbers: Numbers, kept: Callable[[Any], Address]) -> FusedLaunch:
+def launch_of(launch: Any, kernel: Any, text: str, numbers: Numbers, kept: Callable[[Any], Address]) -> FusedLaunch:
     def argument(kind: str, what: Any) -> Address | np.generic:
         if kind in ("weights", "status"):
             return Address(kind, what or 0, own=True)
@@ -56,10 +57,25 @@ def launch_of(launch: Any, text: str, numbers: Numbers, kept: Callable[[Any], Ad
             return kept(what) if kind == "kept" else Address(what)
         return np.float32(what) if kind == "number" else np.int32(numbers[what] if kind == "size" else launch[kind])
 
-    grid = grid_of(launch["spans"], [numbers[size] for size in launch["extent"]], *launch["tile"])
-    args = [argument(*one) for one in launch["args"]]
-    source = whole_source(text, launch["threads"])
-    return FusedLaunch(source, grid, launch["threads"], launch["shared"], args, launch["title"], tuple(launch["ops"]))
+    grid = grid_of(launch["spans"], [numbers[size] for size in launch["extent"]], *kernel["tile"])
+    args, threads = [argument(*one) for one in kernel["args"]], kernel["threads"]
+    source = whole_source(text, threads)
+    return FusedLaunch(source, grid, threads, kernel["shared"], args, launch["title"], tuple(launch["ops"]))
+
+
+def _fastest(launch: Any, numbers: Numbers, multiprocessors: int) -> tuple[float, Any]:
+    """The likely nanoseconds of a launch's best kernel, from its time at the most similar size, and that kernel."""
+    extent = [numbers[size] for size in launch["extent"]]
+
+    def nanoseconds(kernel: Any) -> float:
+        grid = grid_of(launch["spans"], extent, *kernel["tile"])
+        crowd = pieces(math.prod(grid), multiprocessors)
+        known, time = min(kernel["times"], key=lambda one: abs(math.log(one[0] / crowd)))
+        # A second block hides some of the first one's waiting.
+        scaled: float = LAUNCH_NANOSECONDS + (time - LAUNCH_NANOSECONDS) * (crowd + 0.3) / (known + 0.3)
+        return scaled if max(grid[1:]) <= _MOST_BLOCKS else math.inf
+
+    return min(((nanoseconds(kernel), kernel) for kernel in launch["kernels"]), key=lambda one: one[0])
 
 
 def bind(plan: Any, shapes: Shapes) -> BoundFusion:
@@ -71,18 +87,21 @@ def bind(plan: Any, shapes: Shapes) -> BoundFusion:
 
     if max(map(product, plan["extents"])) >= 1 << 31:
         raise Unsupported("an inner tensor has more than 2^31 pixels")
-    pixels = product(plan["measure"])
-    schedule = min(plan["schedules"], key=lambda one: abs(math.log(one["pixels"] / pixels)))
+    rivals = [
+        (schedule, [_fastest(one, numbers, plan["multiprocessors"]) for one in schedule["launches"]])
+        for schedule in plan["schedules"]
+    ]
+    schedule, kernels = min(rivals, key=lambda rival: sum(time for time, _ in rival[1]))
+    if any(time == math.inf for time, _ in kernels):
+        raise Unsupported(f"a kernel would need more than {_MOST_BLOCKS} images or rows of tiles")
     sizes = [rounded(product(one["bytes"]), ALIGNMENT) for one in schedule["kept"]]
     offsets, sums = _offsets(schedule["kept"], sizes)
     clear: list[Any] = [Address("status", own=True), Address("scratch", own=True), np.int32(sums // 16)]
     launches = [FusedLaunch(whole_source(_CLEAR, 256), (pieces(sums + 1, 1 << 14), 1, 1), 256, 0, clear, "clear")]
-    for one in schedule["launches"]:
-        launches.append(
-            launch_of(one, plan["texts"][one["text"]], numbers, lambda at: Address("scratch", offsets[at], True))
-        )
-        if max(launches[-1].grid[1:]) > _MOST_BLOCKS:
-            raise Unsupported(f"a kernel would need more than {_MOST_BLOCKS} images or rows of tiles")
+    launches += [
+        launch_of(one, kernel, plan["texts"][kernel["text"]], numbers, lambda at: Address("scratch", offsets[at], True))
+        for one, (_, kernel) in zip(schedule["launches"], kernels, strict=True)
+    ]
     outputs = {name: tuple(map(product, axes)) for name, axes in plan["outputs"].items()}
     return BoundFusion(outputs, max([ALIGNMENT, *(offsets[at] + size for at, size in enumerate(sizes))]), launches)
 

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from trtx.ext import forms
-from trtx_fused.nodes import pieces
+from trtx_fused.nodes import pieces, rounded
+from trtx_fused.sizes import Unfit
 
 
 class Work(NamedTuple):
@@ -27,6 +28,7 @@ class Work(NamedTuple):
         fetched: Bytes read from the L2 cache.
         staged: Those that arrive before the launch in front has ended, if there is room beside it.
         stored: Bytes written.
+        piped: Cycles of a pipeline, in which products, shared memory and copies overlap.
     """
 
     steps: float = 0
@@ -38,9 +40,10 @@ class Work(NamedTuple):
     fetched: float = 0
     staged: float = 0
     stored: float = 0
+    piped: float = 0
 
 
-NANOSECONDS = Work(60, 300, 1.5, 0.12, 0.35, 0.4, 0.02, 0.008, 0.02)
+NANOSECONDS = Work(160, 130, 0.98, 0.08, 0.5, 0.2, 0.009, 0.011, 0.017, 0.62)
 """For each unit of work, fitted to measurements on an H100."""
 WAITED = 3
 
@@ -99,6 +102,10 @@ def load(tile: Tile, fetched: float, copies: bool, only_copies: bool, planar: bo
     if only_copies:
         return Share({}, copy)
     options = []
+    if tile.pixels == 1:  # more threads share a vector, whose sums take four times the bytes of its values
+        trips, effort = pieces(4 * groups, tile.threads) * bool(fetched), 20 + 2 * tile.effort
+        work = _spread(tile, 4 * groups, effort, 2, trips=trips, fetched=8 * groups * fetched)
+        options.append(Share({"L": 2, "U": 1, "PLANAR": planar}, Work(*map(sum, zip(work, copy, strict=True)))))
     for together in (1, 2, 4):
         if together == 1 or (together // 2 * tile.threads < groups and together * fetched <= 8):
             trips = pieces(groups, tile.threads * together) * bool(fetched)
@@ -140,6 +147,36 @@ def dense(tile: Tile, window: forms.Window, groups: int, block: int, staged: boo
             sizes = {"MW": high, "NW": wide, "KS": parts, "AHEAD": ahead, "ROUND": own if own == ahead else unrolled}
             registers = 32 + 8 * high * wide + 4 * ahead * wide + 6 * high
             options.append(Share(sizes, work, registers, (parts > 1) * tiles * parts * high * wide * 1024))
+    return _best(tile, options)
+
+
+@functools.cache
+def piped(tile: Tile, depth: int, conflicts: int, fed: bool, ring: int) -> Share:
+    """Raises `Unfit` if the groups of warps cannot hold the tile's pixels at once, or the ring is too small."""
+    groups, panels, options = tile.threads // 128, pieces(depth, 64), []
+    for down, wide in itertools.product((1, 2, 4), (1, 2, 3, 4, 6, 8)):
+        high, outputs = pieces(tile.pixels, 64 * down), groups // down * wide * 32
+        registers = 36 + 16 * high * wide + 32 * high
+        if down > groups or high > 2 or registers > (128 if groups > 2 else 240):
+            continue
+        passes, copied = pieces(tile.lanes, outputs), 128 * (outputs + fed * tile.pixels)
+        slot = rounded(copied + fed * 16 * tile.pixels, 128)
+        if (slots := min(ring // slot, max(passes * panels + 1, 3), 10)) < 3:
+            continue
+        banked = groups * high * (32 * wide + 64 * conflicts) + copied / 128
+        cycles = max(groups * high * wide * 64, banked, copied / 28)
+        ending = 40 + 2 * high * wide * (14 + 8 * tile.effort)
+        work = Work(
+            steps=1 + passes,
+            trips=3 + passes * panels * max(1100 / (slots - 2) - cycles, 150 - cycles, 0) / 230,
+            serial=passes * ending,
+            issued=passes * ending * tile.warps,
+            piped=passes * panels * cycles,
+        )
+        sizes = {"MW": high, "NW": wide, "DOWN": down, "SLOTS": slots, "FED": int(fed), "L": 8}
+        options.append(Share(sizes, work, registers, slots * slot))
+    if not options:
+        raise Unfit("the tile is too large for a pipeline")
     return _best(tile, options)
 
 

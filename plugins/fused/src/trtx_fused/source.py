@@ -7,6 +7,7 @@ from trtx_fused.arguments import Arguments
 from trtx_fused.expressions import Expressions, Point
 from trtx_fused.nodes import (
     GROUP,
+    POINT,
     Across,
     Attention,
     Average,
@@ -22,7 +23,7 @@ from trtx_fused.nodes import (
 )
 from trtx_fused.steps import Step
 from trtx_fused.tiles import Layout, Placed
-from trtx_fused.weights import weight_bytes
+from trtx_fused.weights import Packing, packed_bytes, weight_bytes
 
 _PLACE = "int ty, int tx, int tc"
 _MOST_PIECES = 8
@@ -38,7 +39,8 @@ class Source:
         self._structs: list[str] = []
         body = "\n".join(self._body())
         threads = layout.tiling.threads
-        head = f"KERNEL({threads}, {max(512 // threads, 1)})({', '.join(self.arguments.declared)})"
+        blocks = max((512 if layout.registers <= 128 else 256) // threads, 1)
+        head = f"KERNEL({threads}, {blocks})({', '.join(self.arguments.declared)})"
         self.text = "\n".join([*self._structs, f"{head} {{\n{body}\n}}\n"])
 
     def _body(self) -> Iterator[str]:
@@ -96,7 +98,12 @@ class Source:
                 f"{self.arguments.weights(node)} + {first}",
             )
             yield f"stage_rows<{sizes}>({self._shared(step, 'weights')}, {start}, {2 * node.lanes}, 2 * {real});"
-        if isinstance(node, Dense):
+        if isinstance(node, Dense) and step in self._chain.piped:
+            block = "(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x, gridDim.z * gridDim.y * gridDim.x"
+            yield f"warm({self.arguments.panels(node)}, {packed_bytes(Packing(node, panels=True))}, {block});"
+            slots = f"{placed.share.sizes['SLOTS']}, {int(not step.source)}"
+            yield f"start_ring<{slots}>({self._shared(step, 'barriers', 'Barrier')});"
+        elif isinstance(node, Dense):
             what = f"{self._weights(step, node)}, pieces({real}, 16) * {weight_bytes(node, 16)}"
             if "weights" in placed.at:
                 yield f"stage({self._shared(step, 'weights')}, {what});"
@@ -263,7 +270,9 @@ class Source:
     def _heavy(self, step: Step, node: Heavy) -> Iterator[str]:
         placed, real = self._placed[step], self._real_lanes(step)
         source, count = self._shared(step.source) if step.source else "", placed.share.sizes.get("L", 4)
-        if isinstance(node, Dense):
+        if isinstance(node, Dense) and step in self._chain.piped:
+            yield from self._piped(step, node)
+        elif isinstance(node, Dense):
             sizes = self._struct(step, node, {"GROUPS": node.depth // GROUP, "GROUPED": int(bool(node.block))})
             staged = "weights" in placed.at
             weights = self._shared(step, "weights", "Pack<pair, 4>") if staged else self._weights(step, node)
@@ -289,6 +298,34 @@ class Source:
             yield f"across_channels<{sizes}>({source}, {rest}, {self._sink(step, count)});"
         elif isinstance(node, Attention):
             yield self._attention(step, node)
+
+    def _piped(self, step: Step, node: Dense) -> Iterator[str]:
+        sizes = self._struct(step, node, {"GROUPS": node.depth // GROUP, "OUTPUTS": rounded(node.lanes, 32)})
+        weights = f"{self.arguments.panels(node)} + {self._first_lane(step)} * 64"
+        source, real = self._shared(step.source) if step.source else "nullptr", f"pieces({self._real_lanes(step)}, 32)"
+        yield f"piped_dense<{sizes}>({source}, {weights}, {real} * 32, {self._layout.spare},"
+        yield f"{self._shared(step, 'barriers', 'Barrier')},"
+        yield "[&](int ty, int tx, int input, half* to) {"
+        yield from () if step.source else self._feed(step, node)
+        yield f"}}, {self._sink(step, GROUP)});"
+
+    def _feed(self, step: Step, node: Dense) -> Iterator[str]:
+        """Copies eight of a window's inputs, which go by tap and then by lane."""
+        (lines, at), source, window = self._locate(step, GROUP), node.sources[0], node.window
+        depth = node.depth * math.prod(window.sizes)
+        checks = ["inside", *[f"input < {depth}"] * bool(depth % 64)]
+        yield from lines[1:]
+        if window == POINT:
+            at = at._replace(c="input")
+        else:
+            # Where a panel lies within one tap, all threads find it alike.
+            yield f"const int tap = quotient(input{' / 64 * 64' * (not node.depth % 64)}, {node.depth});"
+            for axis, (name, own, part) in enumerate((("row", at.y, "quotient"), ("column", at.x, "rest"))):
+                reach = f"{part}(tap, {window.sizes[1]}) * {window.dilations[axis]}"
+                yield f"const int {name} = {own} * {window.strides[axis]} - {window.before[axis]} + {reach};"
+                checks.append(f"(unsigned){name} < {self._size(source.extent[1 + axis])}")
+            at = Point(at.n, "row", "column", f"(input - tap * {node.depth})", GROUP)
+        yield f"copy_async(to, {self._expressions(step, at).address(source, at)}, {' && '.join(checks)});"
 
     def _divisor(self, node: Average) -> str:
         window, counts = node.window, []

@@ -66,10 +66,21 @@ class Chain:
         steps: In the order in which they run.
         trunk: The steps of the stages themselves, and the one that loads for the first.
         spans: What a tile lies in: an "image" by rows and columns, the "pixels" of one in a line, or "all" of them.
+        piped: The products whose weights pass through shared memory while they run. If the chain is `fed`, so do the
+            inputs of the first, which then has no step for a source.
     """
 
-    def __init__(self, stages: Sequence[Stage], gate: Sequence[Stage], stage_of: Mapping[Node, Stage]) -> None:
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        gate: Sequence[Stage],
+        stage_of: Mapping[Node, Stage],
+        piped: Sequence[Node] = (),
+        *,
+        fed: bool = False,
+    ) -> None:
         self.stages, self.gate, self._stage_of = stages, gate, stage_of
+        self._fed = stages[0].root if fed else None
         self._inside = {*stages, *gate}
         self.reads = {
             node: of for stage in (*gate, *stages) for node, of in stage.reads.items() if of not in self._inside
@@ -77,6 +88,8 @@ class Chain:
         # Launches go in the order of their first stages.
         if any(stage.depth >= stages[0].depth for stage in self.reads.values()):
             raise Unfit("a later stage needs what is not ready for the first")
+        if self._fed and not (self._fed in piped and self.is_copy(self._fed.sources[0])):
+            raise Unfit("its first product needs more than a copy of each pixel")
         self._loads: list[Step] = []
         self._vectors: dict[Node, Step] = {}
         gating = self._linked(gate, vector=True)
@@ -86,7 +99,7 @@ class Chain:
             self._vectors[gating[-1].held] = gating[-1]
         self.trunk = self._linked(stages, vector=False)
         self.steps = [*early, *gating, *sorted(self._loads, key=lambda step: not step.vector), *self.trunk]
-        heavy = [step.heavy for step in self.trunk if step.heavy]
+        heavy = [step.heavy for step in self.trunk if step.heavy and step.heavy is not self._fed]
         slides, attends = any(one.window != POINT for one in heavy), isinstance(stages[0].root, Attention)
         if slides and attends:
             raise Unfit("attention has no rows and columns")
@@ -94,6 +107,7 @@ class Chain:
         self.spans: Literal["image", "pixels", "all"] = "image" if slides else "pixels" if by_image else "all"
         self.last = self.trunk[-1 - isinstance(stages[-1].root, Total)]
         self.sliced = self._sliceable()
+        self.piped = [step for step in self.trunk if step.heavy in piped]
 
     def _sliceable(self) -> list[Step]:
         """The last steps, of which each block can take a slice of the lanes."""
@@ -115,7 +129,7 @@ class Chain:
             step = Step(root, not isinstance(root, Heavy), vector, members, stores=stores, outputs=stage.outputs)
             if step.loads:
                 self._find_vectors(step, root.sources)
-            elif not isinstance(root, Attention):
+            elif not isinstance(root, Attention) and root is not self._fed:
                 steps = steps or [self._load(root.sources[0], vector=vector)]
                 step.source, steps[-1].user, steps[-1].held = steps[-1], step, root.sources[0]
             steps.append(step)

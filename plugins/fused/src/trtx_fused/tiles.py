@@ -30,13 +30,14 @@ from trtx_fused.weights import weight_bytes
 
 
 class Tiling(NamedTuple):
-    """Of the last step. `staged` is how many bytes of a product's weights may wait in shared memory."""
+    """Of the last step. A product's weights wait in shared memory up to `staged` bytes, or pass through a `ring`."""
 
     threads: int
     rows: int
     columns: int
     lanes: int
     staged: int
+    ring: int
 
 
 class Span(NamedTuple):
@@ -142,8 +143,10 @@ class Layout:
             for name, size in self._needs(step, placed):
                 placed.at[name], self.shared = self.shared, self.shared + rounded(size, 16)
             spare = max(spare, placed.share.spare)
-        self.spare = self.shared
-        self.shared += spare
+        self.spare = rounded(self.shared, 128 if chain.piped else 16)
+        self.shared = self.spare + spare
+        most = max(placed.share.registers for placed in self.placed.values())
+        self.registers = min(most, 255 if chain.piped and tiling.threads <= 256 else 128)
 
     def _place(self, step: Step) -> Placed:
         chain, tiling, user = self.chain, self.tiling, step.user
@@ -185,6 +188,10 @@ class Layout:
         if isinstance(node, Attention):
             return shares.attention(tile, rounded(node.head_size, 16), _static(node.sources[1].extent[1:]))
         source = self.placed[step.source or step]
+        if isinstance(node, Dense) and step in self.chain.piped:
+            conflicts = math.gcd(node.window.strides[1], 8) if step.source else 1
+            depth = node.depth * math.prod(node.window.sizes)
+            return shares.piped(tile, depth, conflicts, not step.source, self.tiling.ring)
         if isinstance(node, Dense):
             staged = weight_bytes(node, placed.lanes) <= self.tiling.staged
             return shares.dense(tile, node.window, node.depth // GROUP, node.block, staged)
@@ -201,7 +208,9 @@ class Layout:
         node = step.heavy
         if step.held:
             yield "buffer", 2 * placed.buffered[0].size * placed.buffered[1].size * placed.pitch
-        if isinstance(node, Dense) and weight_bytes(node, placed.lanes) <= self.tiling.staged:
+        if step in self.chain.piped:
+            yield "barriers", 16 * placed.share.sizes["SLOTS"]
+        elif isinstance(node, Dense) and weight_bytes(node, placed.lanes) <= self.tiling.staged:
             yield "weights", weight_bytes(node, placed.lanes)
         if isinstance(node, Depthwise) and node.weights is not None:
             yield "weights", 2 * math.prod(node.window.sizes) * placed.lanes

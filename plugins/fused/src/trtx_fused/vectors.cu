@@ -42,7 +42,11 @@ template <int L> INLINE Floats<L> read_global(const half* p) {
 }
 template <int L> INLINE Floats<L> read_sums(const long long* p) {
   Floats<L> f;
-  EACH(L) f.at[i] = (float)fetch(p + i) * (1 / SUM_UNITS);
+  using Sums = Pack<long long, least(L, 2)>;
+  UNROLL for (int first = 0; first < L; first += 2) {
+    const Sums two = fetch((const Sums*)(p + first));
+    EACH(least(L, 2)) f.at[first + i] = (float)two.at[i] * (1 / SUM_UNITS);
+  }
   return f;
 }
 template <int L> INLINE void write(half* p, Halves<L> h) {
@@ -54,14 +58,14 @@ INLINE float element(half h) { return to_float(h); }
 INLINE float element(float f) { return f; }
 INLINE float element(unsigned char byte) { return byte; }
 
-// Zero times a number is zero, unless the number is not finite.
+// Zero times a number is zero, unless the number is not finite. A launch on stand-ins has the `number` 0, and is silent.
 struct Watch {
   pair halves = 0;
   float floats = 0;
   template <int N> INLINE void see(Pack<pair, N> h) { EACH(N) halves = pair_fma(h.at[i], 0, halves); }
   template <int N> INLINE void see(Floats<N> f) { EACH(N) floats = fmaf(f.at[i], 0.f, floats); }
   INLINE void report(int* status, int number) {
-    if (halves & 0x7fff7fffu || floats != 0) {
+    if ((halves & 0x7fff7fffu || floats != 0) && number) {
       await_earlier_launch();  // it may be the one that clears the word
       atomicCAS(status, 0, number);
     }

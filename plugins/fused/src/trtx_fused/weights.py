@@ -1,6 +1,7 @@
-"""The bytes of a node's constants, in the order in which the kernels read them. No tiling changes that order."""
+"""The bytes of a node's constants, in the order in which the kernels read them. No size of tile changes that."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,15 @@ from trtx_fused.nodes import Constant, Dense, Depthwise, Node, Pick, rounded
 _HALF = np.dtype(np.float16)
 
 
-def packed(node: Node) -> Array:
+class Packing(NamedTuple):
+    """A node's constants. Those of a product lie in `panels` if it is piped."""
+
+    node: Node
+    panels: bool = False
+
+
+def packed(packing: Packing) -> Array:
+    node = packing.node
     if isinstance(node, Constant):
         return node.values.astype(np.float32)
     if isinstance(node, Pick):
@@ -20,13 +29,13 @@ def packed(node: Node) -> Array:
         assert node.weights is not None
         return round_filter(node.weights, _HALF)[node.channels].T
     assert isinstance(node, Dense)
-    return _for_tensor_cores(_matrix(node))
+    return _in_panels(_matrix(node)) if packing.panels else _for_tensor_cores(_matrix(node))
 
 
-def packed_bytes(node: Node) -> int:
+def packed_bytes(packing: Packing) -> int:
     """At least as many as `packed` gives."""
-    if isinstance(node, Dense):
-        return weight_bytes(node, node.lanes)
+    if isinstance(node := packing.node, Dense):
+        return 2 * rounded(node.lanes, 32) * rounded(node.depth * math.prod(node.window.sizes), 64)
     return 4 * node.lanes * (math.prod(node.window.sizes) if isinstance(node, Depthwise) else 1)
 
 
@@ -54,3 +63,11 @@ def _for_tensor_cores(matrix: Array) -> Array:
     # An output is (block, quad, which product, odd), and an input (step, upper half, lane of the quad, odd).
     blocks = matrix.reshape(len(matrix) // 16, 4, 2, 2, -1, 2, 4, 2)
     return blocks.transpose(0, 4, 1, 3, 6, 2, 5, 7)
+
+
+def _in_panels(matrix: Array) -> Array:
+    """For each 64 inputs, the squares of 8 x 8 that `wgmma` reads. A lane ends with eight neighbouring outputs."""
+    matrix = np.pad(matrix, [(0, -len(matrix) % 32), (0, -matrix.shape[1] % 64)])
+    # An output is (block, lane of the quad, square, odd), and an input (panel, square, column).
+    squares = matrix.reshape(len(matrix) // 32, 4, 4, 2, -1, 8, 8)
+    return squares.transpose(4, 0, 2, 5, 1, 3, 6)

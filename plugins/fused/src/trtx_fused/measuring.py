@@ -1,0 +1,110 @@
+"""Spends a budget of compilations on the candidates whose times are most worth knowing."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trtx.ext import Address, FusedLaunch, Stopwatch
+from trtx_fused.candidates import Candidate, Search
+from trtx_fused.describing import described, kept_bytes
+from trtx_fused.nodes import Node
+from trtx_fused.plans import launch_of
+from trtx_fused.tuning import Option, Tuner, fastest
+from trtx_fused.weights import Packing, packed_bytes
+
+_SOURCES_FOR_EACH_CORE = 24
+_SLACK_NANOSECONDS, _SLACK_SHARE = 1200.0, 0.3
+"""By how much an estimate may be wrong: by this time, or by this share of itself."""
+
+
+class Wish(NamedTuple):
+    """The lower its `order`, the sooner a candidate is timed, and at 0 in any case. It is then added to `measured`."""
+
+    order: float
+    candidate: Candidate
+    measured: list[Candidate]
+
+
+def measure(tuners: Sequence[Tuner], stopwatch: Stopwatch) -> None:
+    """First the ways to cut, each with its likeliest tilings, and then more tilings for the cuts that won."""
+    budget = _SOURCES_FOR_EACH_CORE * max(min(os.cpu_count() or 1, 16), 6)
+    rivals = [(doubt, one) for tuner in tuners for one, doubt in _doubts(tuner).items() if doubt <= 1]
+    wishes = [
+        Wish(round(doubt, 6) + rank / 3, candidate, option.measured)
+        for doubt, option in sorted(rivals, key=lambda one: one[0])
+        for rank, candidate in enumerate(option.search.candidates[:4] if doubt < 0.5 else [option.likeliest])
+    ]
+    _grant(wishes, budget * 3 // 5, stopwatch)
+    wishes = [
+        Wish((1 + rank) / option.best.nanoseconds, candidate, option.measured)
+        for tuner in tuners
+        for option in tuner.chosen()
+        for rank, candidate in enumerate(option.search.candidates)
+        if option.best.nanoseconds and candidate not in option.measured
+    ]
+    _grant(wishes, budget * 2 // 5, stopwatch)
+    _measure_nearby(tuners, budget * 4 // 5, stopwatch)
+
+
+def _doubts(tuner: Tuner) -> dict[Option, float]:
+    return {
+        option: regret / max(_SLACK_NANOSECONDS, _SLACK_SHARE * option.likeliest.estimate)
+        for path in tuner.paths
+        for option, regret in path.regrets().items()
+    }
+
+
+def _measure_nearby(tuners: Sequence[Tuner], budget: int, stopwatch: Stopwatch) -> None:
+    wishes, contests = list[Wish](), list[tuple[Option, list[Candidate]]]()
+    for tuner in tuners:
+        for option, numbers in ((one, numbers) for one in tuner.chosen() for numbers in tuner.nearby):
+            search = Search(option.search.chain, numbers, tuner.chip)
+            contests.append((option, measured := list[Candidate]()))
+            wishes.append(Wish(0, search.moved(option.best), measured))
+            wishes += [Wish((1 + at) / one.estimate, one, measured) for at, one in enumerate(search.candidates[:3])]
+    _grant(wishes, budget, stopwatch)
+    for option, measured in contests:
+        option.nearby.append(fastest(measured))
+
+
+def _grant(wishes: Sequence[Wish], budget: int, stopwatch: Stopwatch) -> None:
+    """`budget` counts sources, since it is compiling that takes the time."""
+    granted, texts = [], set[str]()
+    for wish in sorted(wishes, key=lambda wish: wish.order):
+        if len(texts) < budget or wish.order <= 0 or wish.candidate.source.text in texts:
+            texts.add(wish.candidate.source.text)
+            granted.append(wish)
+    nbytes = max((_largest(wish.candidate) for wish in granted), default=0)
+    seconds = stopwatch.seconds([trial(wish.candidate) for wish in granted], nbytes)
+    for wish, time in zip(granted, seconds, strict=True):
+        wish.candidate.nanoseconds = time * 1e9
+        wish.measured.append(wish.candidate)
+
+
+def trial(candidate: Candidate) -> FusedLaunch:
+    """Its launch on stand-ins: one block for all that it reads, and one for all that it writes."""
+    chain = candidate.layout.chain
+    written = {output.name for step in chain.steps for output in step.outputs}
+    kernel = described(candidate, lambda node: "read" if node in chain.reads else "written", lambda packing: 0)
+    kernel["args"] = [
+        ("tensor", "written" if what in written else "read")
+        if kind == "tensor"
+        else (kind, 1 if kind == "number" else what)
+        for kind, what in kernel["args"]
+    ]
+    launch = {"spans": chain.spans, "extent": chain.last.node.extent, "title": "", "ops": (), "waits": 1, "blame": 0}
+    return launch_of(launch, kernel, candidate.source.text, candidate.numbers, Address)
+
+
+def _largest(candidate: Candidate) -> int:
+    """The bytes of the largest tensor that it reads or writes."""
+
+    def size(node: Node) -> int:
+        return math.prod(candidate.numbers[size] for size in kept_bytes(node))
+
+    arguments, steps = candidate.source.arguments, candidate.layout.chain.steps
+    sizes = [size(what) for _, what in arguments.listed if isinstance(what, Node)]
+    sizes += [packed_bytes(what) for _, what in arguments.listed if isinstance(what, Packing)]
+    sizes += [size(output.node) * output.dtype.itemsize // 2 for step in steps for output in step.outputs]
+    return max([*sizes, *(2 * size(node) for node in arguments.inputs)])
