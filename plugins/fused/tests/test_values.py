@@ -136,3 +136,13 @@ def test_an_argmax_beyond_the_integers_of_fp16_is_exact():
     matrix[range(3), (2049, 4099, 6624)] = 1
     scores = net.op("matmul_v2", {"X": x, "Y": net.constant(matrix)})
     assert runner(net, net.op("arg_max", scores, axis=1))(np.eye(3, 8))[0].tolist() == [2049, 4099, 6624]
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["NCHW", "NHWC"])
+def test_a_uint8_image_is_normalised_in_fp32_as_it_is_loaded(last):
+    net, x = started((2, 5, 7, 3) if last else (2, 3, 5, 7), "uint8")
+    y = net.op("scale", net.op("cast", x, in_dtype=20, out_dtype=5), scale=1 / 255, bias=100.0)
+    y = net.op("relu", net.transpose(y, 0, 3, 1, 2) if last else y)
+    y = net.binary("sub", y, net.constant(np.reshape([100.4, 100.5, 100.6], (3, 1, 1))))
+    run = runner(net, mixed(net, net.op("abs", y)))
+    np.testing.assert_allclose(run(net.samples[0][x])[0], *reference(net, net.samples[0][x]), atol=5e-4)
