@@ -91,6 +91,8 @@ class Network(Draft):
         if not keeps and self.chance(0.35):
             before, after = self.pair(0, 0, 1, 2), self.pair(0, 0, 1, 3)
         paddings = [before[0], after[0], before[1], after[1]]
+        if not keeps and self.chance(0.15):
+            return size, {"strides": self.pair(1, 2), "padding_algorithm": self.one_of("SAME", "VALID")}
         return size, {
             "strides": [1, 1] if keeps else self.pair(1, 1, 2, 2, 2, 3),
             "dilations": gaps,
@@ -108,7 +110,7 @@ class Network(Draft):
 
     def depthwise(self, x, *, keeps=True, multiplier=1):
         channels = self.channels(x)
-        return self.conv(x, channels * multiplier, (1, 2, 3, 3, 3, 5, 7), groups=channels, keeps=keeps)
+        return self.conv(x, channels * multiplier, (1, 2, 3, 3, 3, 3, 5, 5, 7, 9), groups=channels, keeps=keeps)
 
     def pool(self, x, *, keeps=False):
         size = self.pair(1, 3, 5) if keeps else self.pair(1, 2, 2, 3, 3, 4)
@@ -117,8 +119,10 @@ class Network(Draft):
             x,
             pooling_type=self.one_of("max", "avg"),
             ksize=size,
-            strides=[1, 1] if keeps else [self.randint(1, one) for one in size],
-            paddings=[one // 2 if keeps else self.randint(0, (one - 1) // 2) for one in size],
+            strides=[1, 1] if keeps else [self.randint(1, one + self.chance(0.2)) for one in size],
+            paddings=[one // 2 if keeps else self.randint(0, one // 2) for one in size],
+            padding_algorithm="SAME" if self.chance(0.15) else "EXPLICIT",
+            ceil_mode=self.chance(0.3),
             exclusive=self.chance(0.6),
             data_format=self.layout,
         )
@@ -132,7 +136,9 @@ class Network(Draft):
     def resize(self, x, scale=None, like=None):
         method, inputs = self.one_of("nearest", "bilinear"), {"X": x}
         attrs = {"align_corners": method == "bilinear" and self.chance(0.3), "align_mode": self.randint(0, 1)}
-        if scale:
+        if scale and self.chance(0.2):
+            attrs["out_h"], attrs["out_w"] = self.pair(1, 2, 5, 7, 12)
+        elif scale:
             attrs["scale"] = scale
         elif -1 in self.pixels(like):
             sizes, first = self.op("shape", {"Input": like}), 1 if self.last else 2
@@ -206,9 +212,11 @@ def grouped(net, x):
 
 def transposed(net, x):
     strides, extra = net.pair(1, 2, 2, 3), net.pair(0, 0, 1)
-    size = [stride + 2 * more for stride, more in zip(strides, extra, strict=True)]
+    shorter = [int(stride > 1 and net.chance(0.3)) for stride in strides]
+    size = (np.add(strides, extra) + extra - shorter).tolist()
     weight = net.weight(net.channels(x), net.width(), *size, spread=net.channels(x) ** -0.5 / net.spread(x))
     attrs = {"strides": strides, "paddings": extra, "data_format": net.layout}
+    attrs["output_padding"] = shorter
     return net.ending(net.op("conv2d_transpose", {"Input": x, "Filter": weight}, "Output", **attrs))
 
 
@@ -231,6 +239,9 @@ def residual(net, x):
 
 
 def pooled(net, x):
+    if -1 not in net.pixels(x) and net.chance(0.3):
+        counts = [net.choice([one for one in range(1, size + 1) if not size % one]) for size in net.pixels(x)]
+        return net.op("pool2d", x, pooling_type="avg", ksize=counts, adaptive=True, data_format=net.layout)
     return net.pool(x)
 
 
@@ -297,8 +308,20 @@ def interrupted(net, x):
     return net.conv(net.conv(net.conv(net.combined(between, before)), None, (3,)))
 
 
+def wide(net, x):
+    """More channels than one block takes, with weights that do not fit into its memory."""
+    y = net.conv(x, net.one_of(128, 200, 264), keeps=False)
+    y = excited(net, y) if net.chance(0.3) else y
+    return net.conv(net.conv(y, net.one_of(96, 136, 256), (1, 1, 3), keeps=False))
+
+
 def image_out(net, x):
     return x
+
+
+def features_out(net, x):
+    y = net.mean(x)
+    return net.op("flatten_contiguous_range", y, start_axis=1, stop_axis=3) if net.chance(0.5) else y
 
 
 def moved_out(net, x):
@@ -335,9 +358,9 @@ def decoder(net, x):
 
 BODIES = [
     *(dense, separable, grouped, transposed, excited, inverted, residual, pooled, pyramid, scaled, branches),
-    *(shuffled, sliced, pixel_shuffled, spatial_gate, normalized, partial_formula, interrupted),
+    *(shuffled, sliced, pixel_shuffled, spatial_gate, normalized, partial_formula, interrupted, wide),
 ]
-HEADS = [image_out, moved_out, boxes_out, classifier, segments, transformer, decoder]
+HEADS = [image_out, features_out, moved_out, boxes_out, classifier, segments, transformer, decoder]
 BLOCKS = [*BODIES, *HEADS]
 
 

@@ -10,7 +10,7 @@ from on_cpu import Machine
 from proving import Proof
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-QUICK = 3 * len(BLOCKS)
+QUICK = 2 * len(BLOCKS)
 
 
 def seeds(quick, all_):

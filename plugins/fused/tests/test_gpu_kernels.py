@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from generated import BLOCKS, network, tangle
+from generated import BLOCKS, Network, excited, network, tangle
 from proving import check_outputs, fused_anyhow
 
+import trtx
+from trtx import Graph
 from trtx.ext import Planner, Settings, installed
 from trtx.tooling import compile_fused
 
@@ -44,3 +46,23 @@ def test_a_generated_model_is_right_and_gives_the_same_bits_at_each_call(gpu, ki
                 model.run(other)
                 for name, found in model.run(feed).items():
                     np.testing.assert_array_equal(found, first[name])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("gpu")
+def test_an_inner_tensor_may_have_more_elements_than_an_int_counts(monkeypatch):
+    """The image repeats one patch, and so has the same mean. That mean makes the kernels store their 64 channels."""
+    monkeypatch.setenv("TRTX_MAX_TENSOR_BYTES", str(1 << 34))
+    net, repeats = Network(1, 2), (1, 1, 280, 290)
+    x = net.input([(1, 1, 18, 22), (1, 1, 22, 26)])
+    y = excited(net, net.op("relu", net.conv(x, 64, ends=False)))
+    y = net.conv(net.op("pool2d", y, pooling_type="max", ksize=[2, 2], strides=[2, 2]), 1, ends=False)
+    patch = net.samples[1][x]
+    image = np.tile(patch, repeats)
+    assert image.size * 64 > 1 << 31
+    graph = Graph(net.inputs, net.ops, [y], net.weights)
+    with compile_fused(graph, tuned=False, device="cuda", shapes={x: image.shape}) as model:
+        assert not model.program.engines
+        found = model.run({x: image})[y]
+    right = trtx.reference(graph, {x: patch})[y]
+    assert np.abs(found - np.tile(right, repeats)).max() < 0.01 * np.abs(right).max()
