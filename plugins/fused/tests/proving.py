@@ -10,7 +10,7 @@ import numpy as np
 
 from trtx.ext import Chip, Planner, Settings, installed
 from trtx.tooling import evaluate_graph
-from trtx_fused import fusing, ladder, shares, tuning
+from trtx_fused import fusing, ladder, regions, shares, tuning
 from trtx_fused.nodes import Dense
 
 CHIPS = [
@@ -23,7 +23,7 @@ CHIPS = [
 
 
 def fused_anyhow(graph, catalog, seed, real=None):
-    """With a chip, cuts, tilings and shares of the threads that are drawn, whatever their likely time.
+    """With a chip, cuts, tilings and shares of the threads that are drawn, and in any region, whatever the time.
 
     The kernels can run on the `real` chip, if one is given.
     """
@@ -49,6 +49,7 @@ def fused_anyhow(graph, catalog, seed, real=None):
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(fusing, "measure", measure))
+        stack.enter_context(mock.patch.object(regions, "_LEAST_WEIGHED", 0))
         stack.enter_context(mock.patch.object(tuning, "_HOPELESS", math.inf))
         stack.enter_context(mock.patch.object(tuning.Tuner, "_is_worth_piping", is_worth_piping))
         stack.enter_context(mock.patch.object(ladder, "_RUNGS", (0, pick.choice([0, 0, -3]))))
