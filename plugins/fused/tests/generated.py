@@ -184,9 +184,23 @@ class Network(Draft):
         early, turned = self.chance(0.5), self.chance(0.5)
         q = self.op("scale", q, scale=size**-0.5) if early else q
         scores = self.op("matmul_v2", {"X": q, "Y": k if turned else self.transpose(k, 0, 1, 3, 2)}, trans_y=turned)
-        shares = self.op("softmax", scores if early else self.op("scale", scores, scale=size**-0.5), axis=-1)
+        scores = scores if early else self.op("scale", scores, scale=size**-0.5)
+        shares = self.op("softmax", self.masked(scores, others or x) if self.chance(0.5) else scores, axis=-1)
         mixed = self.transpose(self.op("matmul_v2", {"X": shares, "Y": v}), 0, 2, 1, 3)
         return self.linear(self.reshape(mixed, 0, 0, heads * size), self.shape(x)[-1])
+
+    def masked(self, scores, keys):
+        """By a constant, an input or what is computed from the keys. A mask may leave out all keys of a query."""
+        kept, first = [self.chance(0.5) for _ in range(3)] + [True], self.one_of(0, 0, 1, 2)
+        shape = np.where(kept, self.shape(scores), 1)[first:].tolist()
+        if -1 in shape or self.chance(0.2):
+            mask = self.op("unsqueeze2", self.op("reduce_mean", keys, dim=[2]), axes=[1, 2])
+        elif self.chance(0.5):
+            return self.binary("add", scores, self.weight(*shape, spread=2))
+        else:
+            mask = self.input([shape] * len(self.samples))
+        mask = self.op("scale", self.op("relu", mask), scale=-self.one_of(1.0, 200.0))
+        return self.binary("add", *self.sample([scores, mask], 2))
 
     def encoder(self, x):
         if self.chance(0.5):
@@ -315,6 +329,32 @@ def wide(net, x):
     return net.conv(net.conv(y, net.one_of(96, 136, 256), (1, 1, 3), keeps=False))
 
 
+def preactivated(net, x):
+    slots = {name: net.weight(net.channels(x), spread=0.1, mean=1) for name in ("Bias", "Mean", "Scale", "Variance")}
+    y = net.op("batch_norm", {"X": net.activation(x), **slots}, "Y", data_layout=net.layout, is_test=True)
+    return net.concat([x, net.conv(net.activation(y), None, (1, 3, 7))])
+
+
+def positioned(net, x):
+    shape = [size if at and size > 0 and net.chance(0.8) else 1 for at, size in enumerate(net.shape(x))]
+    return net.conv(net.combined(net.activation(x), net.weight(*shape)))
+
+
+def refined(net, x):
+    """A coarse map and fine features meet at twice the size."""
+    coarse = net.op("pixel_shuffle", net.conv(x, 4), upscale_factor=2, data_format=net.layout)
+    return net.binary("add", coarse, net.conv(net.concat([coarse, net.resize(x, [2.0, 2.0])]), 1, (3,)))
+
+
+def distances(net, x):
+    """Each side of a box as the mean of a distribution over bins."""
+    net.require(not net.last)
+    bins = net.one_of(5, 8, 17)
+    y = net.transpose(net.reshape(net.conv(x, 4 * bins, ends=False), 0, 4, bins, -1), 0, 2, 3, 1)
+    slots = {"Input": net.op("softmax", y, axis=1), "Filter": net.constant(np.arange(bins).reshape(1, -1, 1, 1))}
+    return net.op("conv2d", slots, "Output")
+
+
 def image_out(net, x):
     return x
 
@@ -359,8 +399,9 @@ def decoder(net, x):
 BODIES = [
     *(dense, separable, grouped, transposed, excited, inverted, residual, pooled, pyramid, scaled, branches),
     *(shuffled, sliced, pixel_shuffled, spatial_gate, normalized, partial_formula, interrupted, wide),
+    *(preactivated, positioned, refined),
 ]
-HEADS = [image_out, features_out, moved_out, boxes_out, classifier, segments, transformer, decoder]
+HEADS = [image_out, features_out, moved_out, boxes_out, classifier, segments, transformer, decoder, distances]
 BLOCKS = [*BODIES, *HEADS]
 
 

@@ -1,12 +1,13 @@
 """Norms whose scale and shift are stored with the model."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trtx import Array, Draw, Net, Op, Tensor, TensorType, converter
-from trtx.ext import Affine, Carries, Editor, Expects, Magnitude, Peak, Weighted, rewrite
+from trtx.ext import Affine, Carries, Computes, Editor, Expects, Magnitude, Peak, Weighted, forms, rewrite
 from trtx_norm.channels import channel_axis, per_channel
 from trtx_norm.measured import by_batch, by_batch_reference
 
@@ -97,13 +98,24 @@ def _batch_norm_example(draw: Draw) -> dict[str, object]:
     }
 
 
-def _batch_norm_peak(x: Magnitude, *given: Magnitude | None, epsilon: float, **attrs: Any) -> float:
-    stored = [None if one is None else one.type.value for one in given[:4]]
-    if _measures(**attrs) or any(value is None for value, one in zip(stored, given, strict=False) if one is not None):
-        return math.inf
-    mean, variance, scale, bias = stored
-    factor, shift = _scale_and_shift(scale, bias, mean, np.asarray(variance, np.float64), epsilon)
-    return float(np.max(np.abs(factor) * x + np.abs(shift), initial=0))
+def _stored_line(given: Sequence[TensorType | None], epsilon: float, **attrs: Any) -> tuple[Array, Array] | None:
+    """A batch norm's factor and shift for each channel, if its other inputs are constants that decide them."""
+    if _measures(**attrs) or any(one.value is None for one in given[:4] if one is not None):
+        return None
+    mean, variance, scale, bias = (None if one is None else one.value for one in given[:4])
+    return _scale_and_shift(scale, bias, mean, np.asarray(variance, np.float64), epsilon)
+
+
+def _batch_norm_peak(x: Magnitude, *given: Magnitude | None, **attrs: Any) -> float:
+    line = _stored_line([None if one is None else one.type for one in given], **attrs)
+    return float(np.max(np.abs(line[0]) * x + np.abs(line[1]), initial=0)) if line else math.inf
+
+
+def _batch_norm_form(x: TensorType, *given: TensorType | None, **attrs: Any) -> forms.Formula | None:
+    if not (line := _stored_line(given, **attrs)):
+        return None
+    shape = [-1] + [1] * (x.ndim - 1 - channel_axis(x.ndim, attrs["data_layout"]))
+    return forms.Formula("{0} * {1} + {2}", ["X", *(one.reshape(shape) for one in line)])
 
 
 def _has_stored_statistics(x: TensorType, mean: TensorType, variance: TensorType, *others: TensorType | None) -> bool:
@@ -126,7 +138,12 @@ BATCH_NORMS = [
         slots={"momentum_tensor": "MomentumTensor"},
         examples=_batch_norm_example,
         numerics="bounded",
-        traits=[Carries(when=_has_stored_statistics), Peak(_batch_norm_peak), Expects(_trained_peak)],
+        traits=[
+            Carries(when=_has_stored_statistics),
+            Computes(_batch_norm_form),
+            Expects(_trained_peak),
+            Peak(_batch_norm_peak),
+        ],
     )(batch_norm)
     for op in ("batch_norm", "sync_batch_norm")
 ]

@@ -32,6 +32,8 @@ class Arguments:
         return self._name("tensor", name, f"{element}*")
 
     def input(self, node: Input, element: str) -> str:
+        if node.values is not None:
+            return self._name("weights", Packing(node), f"const {element}*")
         self.inputs.append(node)
         return self.tensor(node.name, f"const {element}")
 

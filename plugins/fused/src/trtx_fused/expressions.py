@@ -8,7 +8,7 @@ import numpy as np
 
 from trtx_fused.arguments import Arguments
 from trtx_fused.lifting import INPUT_TYPES, OUTPUT_TYPES
-from trtx_fused.nodes import Apply, Constant, Input, Join, Node, Output, Pick, Resize, Total, Unfold
+from trtx_fused.nodes import Apply, Constant, Input, Join, Node, Output, Paired, Pick, Resize, Total, Unfold
 from trtx_fused.steps import Chain
 
 
@@ -84,6 +84,8 @@ class Expressions:
             return self._joined(node, at)
         if isinstance(node, Pick):
             return self._picked(node, at)
+        if isinstance(node, Paired):
+            return self._paired(node, at)
         if isinstance(node, Resize) and node.mode != "nearest":
             return self._interpolated(node, at)
         return self.value(node.sources[0], self._moved(node, at))
@@ -123,7 +125,7 @@ class Expressions:
             )
         else:
             # Where one group holds all channels, those that repeat the last need no loads of their own.
-            real = node.channels if at.width == node.lanes else at.width
+            real = min(node.channels, at.width) if at.width == node.lanes or at.c == "0" else at.width
             name = self._define(f"Floats<{at.width}>", "")
             one = f"i < {real} ? element(fetch({data} + {index})) : {name}.at[{real - 1}]"
             self.lines.append(f"EACH({at.width}) {name}.at[i] = {one};")
@@ -161,6 +163,13 @@ class Expressions:
         self.lines.append(f"{name}.at[{index}] = {one}.at[0];}}")
         self.known = known
         return name
+
+    def _paired(self, node: Paired, at: Point) -> str:
+        source, lane = node.sources[0], f"({at.c} + i)"
+        last = f"{self._arguments.size(source.extent.w)} - 1"
+        columns = f"(2 * {at.x})", f"min(2 * {at.x} + 1, {last})"
+        left, right = (self.value(source, Point(at.n, at.y, x, "0", 4)) for x in columns)
+        return self._each(at, f"{lane} < 4 ? {left}.at[{lane} % 4] : 2 * {at.x} < {last} ? {right}.at[{lane} % 4] : 0")
 
     def _step(self, node: Resize, axis: int) -> str:
         old, new = (self._arguments.size(one.extent[1 + axis]) for one in (node.sources[0], node))

@@ -7,7 +7,7 @@ from trtx.ext import Catalog, Chip, Fusion, Stopwatch
 from trtx_fused.describing import Describer
 from trtx_fused.ladder import ladder
 from trtx_fused.measuring import measure
-from trtx_fused.nodes import Input
+from trtx_fused.nodes import Attention, Input
 from trtx_fused.regions import Finder, Region
 from trtx_fused.stages import Schedule
 from trtx_fused.tuning import NoTiling, Tuner
@@ -60,7 +60,8 @@ def fusion_of(region: Region, schedule: Schedule, tuners: Sequence[Tuner]) -> Fu
         "texts": list(describer.texts),
         "schedules": schedules,
     }
-    inputs = [node.name for node in schedule.nodes if isinstance(node, Input)]
+    given = (node.mask if isinstance(node, Attention) else node for node in schedule.nodes)
+    inputs = [node.name for node in given if isinstance(node, Input) and node.values is None]
     inputs += [name for kind, name, *_ in rules.values() if kind == "input"]
     outputs = [output.name for output in region.outputs]
     return Fusion(region.ops, list(dict.fromkeys(inputs)), outputs, plan, describer.weights, list(describer.watched))

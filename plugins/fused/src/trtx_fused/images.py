@@ -8,6 +8,7 @@ import numpy as np
 from trtx import Array, Op
 from trtx.ext import Filter, Value, forms
 from trtx_fused.nodes import (
+    GROUP,
     POINT,
     Apply,
     Average,
@@ -16,15 +17,18 @@ from trtx_fused.nodes import (
     Depthwise,
     Extent,
     Node,
+    Paired,
     Resize,
     Unfold,
     padded,
+    pieces,
     rounded,
 )
 from trtx_fused.sizes import Sizes, Unfit
 from trtx_fused.views import View, axis_of, kinds, picked
 
 _MOST_EXPANDED_WEIGHTS = 1 << 20
+_MOST_REPEATED_WEIGHTS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,26 @@ def _image(node: Node, lanes: Array, result: Value, axis: int) -> View:
     return View(node, axes, lanes.reshape([lanes.size] * (lanes.size > 1))).transposed(np.argsort(order).tolist())
 
 
+def _is_image(view: View, axis: int) -> bool:
+    if len(view.axes) != 4:
+        return False
+    batch, channels, rows, columns = (kinds(view.axes[one]) for one in _channels_first(axis))
+    return batch in ("", "n") and not channels.strip("c") and rows.rstrip("c") in "h" and columns.rstrip("c") in "w"
+
+
+def unshuffled(op: Op, sizes: Sizes, view: View) -> View:
+    """If some of its channels stand for pixels, the view of a node that has those pixels."""
+    for axis in (1, 3) if any(kinds(one).startswith(("hc", "wc")) for one in view.axes) else ():
+        if _is_image(view, axis):
+            return as_image(op, sizes, view, axis).transposed(np.argsort(_channels_first(axis)).tolist())
+    return view
+
+
 def as_image(op: Op, sizes: Sizes, view: View, axis: int) -> View:
     """The view of a node whose pixels are the tensor's, with the channels first."""
-    if len(view.axes) != 4:
-        raise Unfit("its input is no batch of images")
+    if not _is_image(view, axis):
+        raise Unfit("its input is no batch of images, or their pixels have been moved")
     view = view.transposed(_channels_first(axis))
-    batch, channels, rows, columns = map(kinds, view.axes)
-    if batch not in ("", "n") or channels.strip("c") or rows.rstrip("c") not in "h" or columns.rstrip("c") not in "w":
-        raise Unfit("its input's pixels have been moved")
     view, node = view.narrowed(op), view.node
     factors = tuple(math.prod(f.size for f in one if f.kind == "c") for one in view.axes[2:])
     if factors == (1, 1):
@@ -88,18 +104,30 @@ def _biased(node: Node, bias: Array | None, outputs: Array) -> Node:
 
 
 def multiplied(op: Op, view: View, filter: Filter) -> View:
+    """Where other axes hold channels too, the matrix is repeated along a diagonal."""
     axis = filter.axis % len(view.axes)
-    if not view.has_channels_in(axis) or filter.groups > 1 or view.lanes.size != filter.inputs:
-        raise Unfit("it sums over another axis than the channels")
-    view, outputs = view.narrowed(op), padded(np.arange(filter.outputs))
-    node = Dense(op, view.node.extent, len(outputs), (view.node,), POINT, filter.weights, view.lanes.ravel(), outputs)
-    return view.with_channels(axis, _biased(node, filter.bias, outputs), np.arange(filter.outputs))
+    rows = (view := view.narrowed(op)).rows_along(axis)
+    if filter.groups > 1 or rows.shape[1] != filter.inputs:
+        raise Unfit("it has groups")
+    weights, bias, count = filter.weights, filter.bias, len(rows)
+    if count > 1:
+        if weights.size * count**2 > _MOST_REPEATED_WEIGHTS:
+            raise Unfit("it sums over a small part of the channels")
+        weights = np.kron(np.eye(count), weights[0, :, :, 0])[None, :, :, None]
+        bias = None if bias is None else np.tile(bias, count)
+    lanes = np.arange(count * filter.outputs)
+    outputs = padded(lanes)
+    node = Dense(op, view.node.extent, len(outputs), (view.node,), POINT, weights, rows.ravel(), outputs)
+    return view.with_rows(axis, _biased(node, bias, outputs), lanes.reshape(count, -1))
 
 
 def convolved(op: Op, sizes: Sizes, given: View | Blocks, filter: Filter, window: forms.Window, result: Value) -> View:
     if isinstance(given, Blocks):
         filter, window = _over_pixels(filter, window, given.factors)
-    view = as_image(op, sizes, given.view if isinstance(given, Blocks) else given, filter.axis)
+    view = given.view if isinstance(given, Blocks) else given
+    if window == POINT and not _is_image(view, filter.axis):
+        return multiplied(op, view, filter)
+    view = as_image(op, sizes, view, filter.axis)
     if filter.transposed:
         return _spread(op, sizes, view, filter, window, result)
     extent = _slid(sizes, view.node, window, result, filter.axis)
@@ -109,8 +137,8 @@ def convolved(op: Op, sizes: Sizes, given: View | Blocks, filter: Filter, window
             view = view.with_channels(1, view.node, view.lanes.ravel().repeat(each)).picked(op)
         channels = view.by_lane(np.arange(filter.outputs).reshape(view.lanes.shape))
         taps = filter.weights.reshape(filter.outputs, -1)
-        node: Node = Depthwise(op, extent, view.node.lanes, (view.node,), window, taps, channels)
-        return _image(_biased(node, filter.bias, channels), view.lanes, result, filter.axis)
+        apart = Depthwise(op, extent, view.node.lanes, (view.node,), window, taps, channels)
+        return _image(_biased(apart, filter.bias, channels), view.lanes, result, filter.axis)
     block = math.lcm(inputs, 16) if groups > 1 and each == inputs else 0
     if block and not filter.inputs % block and block < filter.inputs:
         view = view.plain(op)
@@ -123,7 +151,26 @@ def convolved(op: Op, sizes: Sizes, given: View | Blocks, filter: Filter, window
         source = Resize(op, extent, source.lanes, (source,), "nearest", False, tuple(map(float, window.strides)))
         window = POINT
     node = Dense(op, extent, len(outputs), (source,), window, filter.weights, view.lanes.ravel(), outputs, block)
+    if groups == 1 and node.inputs.max() < 4 and not window.strides[1] % 2 and window.dilations[1] == 1:
+        node = _on_pairs(node, sizes) if source.is_given else node
     return _image(_biased(node, filter.bias, outputs), np.arange(filter.outputs), result, filter.axis)
+
+
+def _on_pairs(node: Dense, sizes: Sizes) -> Dense:
+    """A colour image fills less than half a group, so with two pixels in each there is about half as much to do."""
+    source, window = node.sources[0], node.window
+    (rows, columns), lead = window.sizes, window.before[1] % 2
+    width = sizes.linear((Paired, source.extent.w), source.extent.w, 1, 1, 2)
+    paired = Paired(node.op, source.extent._replace(w=width), GROUP, (source,))
+    _, outputs, inputs, _ = node.weights.shape
+    weights = node.weights.reshape(outputs, inputs, rows, columns)
+    weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (lead, (lead + columns) % 2)])
+    weights = weights.reshape(outputs, inputs, rows, -1, 2).transpose(0, 4, 1, 2, 3)
+    before, after = ((high, pieces(wide, 2)) for high, wide in (window.before, window.after))
+    strides = window.strides[0], window.strides[1] // 2
+    window = forms.Window(weights.shape[3:], strides, window.dilations, before, after)
+    weights, lanes = weights.reshape(1, outputs, 2 * inputs, -1), np.concatenate([node.inputs, node.inputs + 4])
+    return replace(node, sources=(paired,), window=window, weights=weights, inputs=lanes)
 
 
 def _over_pixels(filter: Filter, window: forms.Window, factors: tuple[int, int]) -> tuple[Filter, forms.Window]:

@@ -9,17 +9,25 @@ import numpy as np
 from trtx import Graph, Op
 from trtx.ext import Value, forms
 from trtx_fused import images
-from trtx_fused.attention import Scores, attended, scored
+from trtx_fused.attention import Scores, attended, masked, scored
 from trtx_fused.images import Blocks
-from trtx_fused.meaning import Meaning, Scale, Weighing, sources_of
-from trtx_fused.nodes import GROUP, POINT, Across, Apply, Extent, Input, Output, Total, rounded
+from trtx_fused.meaning import Meaning, Scale, Weighing, is_sum, is_wide, sources_of
+from trtx_fused.nodes import GROUP, POINT, Across, Apply, Extent, Input, Output, Total, padded, rounded
 from trtx_fused.pointwise import applied, concatenated
 from trtx_fused.sizes import Sizes, Unfit
-from trtx_fused.views import View, axis_of, kinds
+from trtx_fused.views import View, axis_of, kinds, reordered
 
 Lifted = View | Scores | Blocks
 INPUT_TYPES = {"float32": "float", "float16": "half", "uint8": "unsigned char"}
 OUTPUT_TYPES = {"float32": "float", "float16": "half", "int32": "int", "int64": "long long"}
+_MOST_WIDE_OPS = 8  # a much longer chain would be stored on the way, in fp16
+
+
+class ReadFromMemory(Exception):
+    """An op needs a tensor as it lies in memory, so the op that gives it cannot be in the region."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 class Lifter:
@@ -28,25 +36,35 @@ class Lifter:
     def __init__(self, graph: Graph, channel_axes: Mapping[str, int]) -> None:
         self.sizes = Sizes(graph)
         self.lifted: dict[str, Lifted] = {}
+        self._graph = graph
         self._values, self._channel_axes = graph.values, channel_axes
+        self._written: set[str] = set()
+        self._wide: dict[str, int] = {}
+        """The tensors in fp32 that never leave the registers, and the number of ops that each has passed."""
         self._unscaled: dict[str, tuple[View, float]] = {}
 
     def lift(self, op: Op, meaning: Meaning) -> None:
         """Raises `Unfit`, and then gives none of the op's results."""
         names = sources_of(op, meaning)
         if isinstance(meaning, forms.Parts):
+            if is_wide(op):
+                raise Unfit("it computes in fp32")
             view = self._view(op, names[0])
             parts = zip(op.writes, meaning.ranges, strict=True)
             self.lifted |= {n: view.sliced(meaning.axis, part).reshaped(self._values[n].shape) for n, part in parts}
+            self._written.update(op.writes)
             return
         result = self._values[op.writes[0]]
         if result.dtype.name not in (OUTPUT_TYPES if _is_argmax(meaning) else ("float32", "float16")):
             raise Unfit(f"it gives {result.dtype}")
-        self.lifted[op.writes[0]] = self._result(op, meaning, names, result)
+        self.lifted[op.writes[0]] = lifted = self._result(op, meaning, names, result)
+        if is_wide(op) and isinstance(lifted, View):
+            self._wide[op.writes[0]] = 1 + max(self._wide.get(name, 0) for name in names)
+        self._written.update(op.writes)
 
     def output(self, name: str, op: Op) -> Output:
         view = self.lifted.get(name)
-        if not isinstance(view, View):
+        if not isinstance(view, View) or name in self._wide:
             raise Unfit("its result is needed outside, and the kernels never store it")
         view = view.narrowed(op)
         if isinstance(node := view.node, Total):  # only a later kernel has the whole sums
@@ -60,9 +78,21 @@ class Lifter:
         return Output(name, self._values[name].dtype, view.node, axes, view.lanes.transpose(order).shape)
 
     def _result(self, op: Op, meaning: Meaning, names: list[str], result: Value) -> Lifted:
+        if is_sum(meaning) and isinstance(self.lifted.get(names[-1]), Scores):
+            names = names[::-1]
         first = self.lifted.get(names[0]) if names else None
         if isinstance(first, Scores):
             return self._after_scores(op, meaning, first, names, result)
+        if (
+            isinstance(first, Blocks)
+            and isinstance(meaning, forms.Reshape)
+            and result.shape == self._values[names[0]].shape
+        ):
+            return first
+        if is_wide(op):
+            self._admit_wide(op, meaning, names)
+        elif names and names[0] in self._wide and isinstance(first, View):  # a cast, from where on it may be stored
+            return applied(op, self.sizes, "{0}", [first], result, total=True)
         if isinstance(meaning, Weighing):
             if meaning.window is None:
                 return images.multiplied(op, self._view(op, names[0]), meaning.filter).reshaped(result.shape)
@@ -78,6 +108,14 @@ class Lifter:
         if not names:
             raise Unfit("its weights are not constant")
         return self._of_one(op, meaning, self._view(op, names[0]), result)
+
+    def _admit_wide(self, op: Op, meaning: Meaning, names: list[str]) -> None:
+        """What is done to an input on its way in stays in registers, which hold fp32."""
+        tensors = [name for name in names if self._values[name].constant is None]
+        is_light = isinstance(meaning, forms.Formula | Scale | forms.Reshape | forms.Transpose)
+        passed = [self._wide.get(name, _MOST_WIDE_OPS) if name in self._written else 0 for name in tensors]
+        if not is_light or len(passed) != 1 or passed[0] >= _MOST_WIDE_OPS:
+            raise Unfit("it computes in fp32")
 
     def _of_one(self, op: Op, meaning: Meaning, view: View, result: Value) -> Lifted:
         match meaning:
@@ -107,7 +145,12 @@ class Lifter:
             return attended(op, self.sizes, scores, self._view(op, names[1]), meaning)
         if isinstance(meaning, forms.Reshape) and result.shape == self._values[names[0]].shape:
             return scores
-        if isinstance(meaning, Scale) and (meaning.factor == 1 or not scores.shares):
+        if isinstance(meaning, forms.Formula) and is_sum(meaning) and result.ndim == len(scores.queries.axes):
+            added = next((np.asarray(one) for one in meaning.operands if not isinstance(one, str)), names[-1])
+            if isinstance(added, str) and added in self._written:
+                raise ReadFromMemory(added)
+            return masked(op, self.sizes, scores, self._graph, added)
+        if isinstance(meaning, Scale) and (meaning.factor == 1 or not (scores.shares or scores.mask)):
             return replace(scores, scale=scores.scale * meaning.factor)
         if isinstance(meaning, forms.Softmax) and meaning.axis % result.ndim == result.ndim - 1 and not scores.shares:
             return replace(scores, shares=True)
@@ -154,12 +197,16 @@ def _is_argmax(meaning: Meaning) -> bool:
 
 
 def _across(op: Op, view: View, axis: int, kind: Any, epsilon: float = 0.0) -> View:
-    if not view.has_channels_in(axis):
-        raise Unfit("it works across another axis than the channels")
-    view, keeps = view.plain(op), kind in ("normalize", "softmax")
-    lanes = view.node.lanes if keeps else GROUP
-    node = Across(op, view.node.extent, lanes, (view.node,), POINT, kind, view.lanes.size, epsilon)
-    return view.with_channels(axis, node, np.arange(view.lanes.size if keeps else 1))
+    runs, count = (rows := view.rows_along(axis)).shape
+    keeps = kind in ("normalize", "softmax")
+    if runs == 1:
+        source = view.plain(op).node
+    elif keeps:
+        source = reordered(op, view.node, np.concatenate([padded(row) for row in rows]))
+    else:
+        raise Unfit("it reduces a part of the channels")
+    node = Across(op, source.extent, source.lanes if keeps else GROUP, (source,), POINT, kind, count, epsilon, runs)
+    return view.with_rows(axis, node, np.arange(runs)[:, None] * rounded(count) + np.arange(count if keeps else 1))
 
 
 def _reduced(op: Op, view: View, form: forms.Reduce) -> View:

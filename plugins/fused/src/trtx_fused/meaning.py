@@ -9,7 +9,6 @@ from trtx import Graph, Op
 from trtx.ext import Affine, Catalog, Computes, Filter, Layout, Weighted, forms
 
 _CAST = "trtx.cast"
-_MOST_PREPARING = 8  # the result of a much longer row would be stored on the way, in fp16
 
 
 @dataclass(frozen=True)
@@ -35,33 +34,16 @@ class Scale:
 Meaning = forms.Form | Weighing | Scale
 
 
-def meanings_of(graph: Graph, catalog: Catalog) -> dict[Op, Meaning]:
-    """In order, and without the ops that must stay as they are, such as those that are kept in fp32."""
-    wide = {op for name in graph.inputs for op in _preparing(name, graph, catalog)}
-    narrow = (op for op in graph.ops if op.type == _CAST or op.notes.dtype == np.float16 or op in wide)
-    return {op: meaning for op in narrow if (meaning := _meaning_of(op, graph, catalog))}
+def is_wide(op: Op) -> bool:
+    return op.notes.dtype != np.float16 and op.type != _CAST
 
 
-def _preparing(name: str, graph: Graph, catalog: Catalog) -> list[Op]:
-    """The ops in fp32 that take a uint8 image to its cast to fp16. A kernel does them as it loads, and in fp32 too."""
-    if graph.values[name].dtype != np.uint8:
-        return []
-    ops, readers = list[Op](), [op for op in graph.ops if name in op.reads and _meaning_of(op, graph, catalog)]
-    while len(readers) == 1 and len(ops) <= _MOST_PREPARING and name not in graph.outputs:
-        if (op := readers[0]).type == _CAST:
-            return ops
-        meaning = _meaning_of(op, graph, catalog)
-        is_plain = isinstance(meaning, Scale | forms.Transpose | forms.Reshape)
-        is_plain |= isinstance(meaning, forms.Formula) and meaning.total
-        if not is_plain or any(one != name and one not in graph.weights for one in op.reads):
-            break
-        ops.append(op)
-        name = op.writes[0]
-        readers = [one for one in graph.ops if name in one.reads]
-    return []
+def is_sum(meaning: Meaning | None) -> bool:
+    return isinstance(meaning, forms.Formula) and meaning.text == "{0} + {1}"
 
 
-def _meaning_of(op: Op, graph: Graph, catalog: Catalog) -> Meaning | None:
+def meaning_of(op: Op, graph: Graph, catalog: Catalog) -> Meaning | None:
+    """None for an op that must stay as it is, such as a convolution that is kept in fp32."""
     if op.notes.site != "layers" or not all(name in graph.values for name in op.reads):
         return None
     if op.writes[0] not in graph.values or graph.values[op.writes[0]].elements is not None:
@@ -76,8 +58,8 @@ def _meaning_of(op: Op, graph: Graph, catalog: Catalog) -> Meaning | None:
     form: forms.Form | None = ask(computes.read) if computes else None
     if weighted and (filter := ask(weighted.read)):
         window = form.window if isinstance(form, forms.Convolution) else None
-        return Weighing(filter, window) if len(filter.taps) == (2 if window else 0) else None
-    if (affine := catalog.trait(op, Affine)) and (line := ask(affine.read)):
+        return Weighing(filter, window) if len(filter.taps) == (2 if window else 0) and not is_wide(op) else None
+    if not is_sum(form) and (affine := catalog.trait(op, Affine)) and (line := ask(affine.read)):
         if line.shift.any():
             return forms.Formula("{0} * {1} + {2}", [line.source, line.scale, line.shift])
         if line.scale.size == 1 and np.isfinite(line.scale).all():

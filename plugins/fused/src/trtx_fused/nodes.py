@@ -50,6 +50,16 @@ class Node:
     def is_vector(self) -> bool:
         return self.extent[1:] == (1, 1)
 
+    @property
+    def only_moves(self) -> bool:
+        """Whether each of its groups is one of a source."""
+        return isinstance(self, Join | Unfold) or (isinstance(self, Resize) and self.mode == "nearest")
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is an input, or a formula of inputs."""
+        return isinstance(self, Input | Constant) or (isinstance(self, Apply) and all(s.is_given for s in self.sources))
+
     def matches(self, other: "Node") -> bool:
         """Whether neither is broadcast against the other."""
         return all((a == 1) == (b == 1) for a, b in zip(self.extent, other.extent, strict=True))
@@ -57,12 +67,13 @@ class Node:
 
 @dataclass(eq=False)
 class Input(Node):
-    """A tensor from outside the region, with its channels before its pixels if `planar`."""
+    """A tensor from outside the region, with its channels before its pixels if `planar`. A constant has `values`."""
 
     name: str
     dtype: np.dtype[np.generic]
     channels: int
     planar: bool
+    values: Array | None = None
 
 
 @dataclass(eq=False)
@@ -109,6 +120,11 @@ class Unfold(Node):
     """Each pixel of the source becomes so many rows and columns of pixels, whose lanes it holds in turn."""
 
     factors: tuple[int, int]
+
+
+@dataclass(eq=False)
+class Paired(Node):
+    """Each pixel holds the first four lanes of two of the source, side by side. Beyond the source they are zero."""
 
 
 @dataclass(eq=False)
@@ -162,20 +178,31 @@ class Total(Heavy):
 
 @dataclass(eq=False)
 class Across(Heavy):
-    """Works across the first `count` lanes of each pixel. A result that is one number fills a group."""
+    """Works across the first `count` lanes of each pixel, or of each of its `runs` of equal length.
+
+    A result that is one number fills a group.
+    """
 
     kind: Literal["normalize", "softmax", "sum", "max", "argmax"]
     count: int
     epsilon: float = 0.0
+    runs: int = 1
 
 
 @dataclass(eq=False)
 class Attention(Heavy):
-    """Its sources hold the queries, keys and values from the lanes `starts` on. A head fills whole runs of 16 lanes."""
+    """Its sources hold the queries, keys and values from the lanes `starts` on. A head fills whole runs of 16 lanes.
+
+    Attributes:
+        mask: What is added to the scores, with a channel for each head, a row for each query and a column for each key.
+        watches_mask: Whether an infinity in the mask may be an overflow, and not the model's way to leave out a key.
+    """
 
     starts: tuple[int, ...]
     head_size: int
     scale: float
+    mask: Input | None = None
+    watches_mask: bool = False
 
 
 @dataclass(frozen=True, eq=False)

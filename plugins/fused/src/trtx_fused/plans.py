@@ -14,7 +14,7 @@ from trtx_fused.nodes import pieces, rounded
 from trtx_fused.sizes import Numbers, Shapes
 
 ALIGNMENT = 256
-LAUNCH_NANOSECONDS = 506.0
+LAUNCH_NANOSECONDS = 430.0
 _MOST_BLOCKS = 65535
 _CLEAR = """KERNEL(T, 1)(int* status, Pack<pair, 4>* sums, int count) {
   await_earlier_launch();

@@ -7,7 +7,8 @@ import numpy as np
 
 from trtx import Array, Op
 from trtx.ext import Value
-from trtx_fused.nodes import Apply, Constant, Extent, Node
+from trtx_fused.images import unshuffled
+from trtx_fused.nodes import Apply, Constant, Extent, Input, Node
 from trtx_fused.sizes import Size, Sizes, Unfit
 from trtx_fused.views import Axis, View, joined, kinds, picked
 
@@ -16,6 +17,8 @@ def applied(op: Op, sizes: Sizes, text: str, operands: Sequence[View | Array], r
     views = {one: _to_rank(one, result.ndim).narrowed(op) for one in operands if isinstance(one, View)}
     if not views:
         raise Unfit("all its inputs are constant")
+    if len({tuple(map(kinds, view.axes)) for view in views.values()}) > 1:
+        views = {given: unshuffled(op, sizes, view) for given, view in views.items()}
     axes = _common_axes([view.axes for view in views.values()])
     if any((size == 1) != (not axis) for size, axis in zip(result.shape, axes, strict=True)):
         raise Unfit("a constant makes its result larger")
@@ -32,7 +35,7 @@ def applied(op: Op, sizes: Sizes, text: str, operands: Sequence[View | Array], r
 
     def operand(given: View | Array) -> Node | float:
         if not isinstance(given, View):
-            return constant(op, model, given)
+            return constant(op, model, extent, given)
         view = views[given]
         if np.array_equal(view.lanes, model.lanes):
             return view.node
@@ -43,23 +46,31 @@ def applied(op: Op, sizes: Sizes, text: str, operands: Sequence[View | Array], r
     return replace(model, node=Apply(op, extent, model.node.lanes, sources, text, nodes, total))
 
 
-def constant(op: Op, view: View, values: Array) -> Node | float:
-    """Values that broadcast against a view, and differ at most from channel to channel."""
+def constant(op: Op, view: View, extent: Extent, values: Array) -> Node | float:
+    """Values that broadcast against a view, whose result has that extent."""
     with np.errstate(over="ignore"):
         values = values.astype(np.float32).reshape((1,) * (len(view.axes) - values.ndim) + values.shape)
     if not np.isfinite(values).all():
         raise Unfit("it has a constant that is not finite")
     if (values == values.flat[0]).all():
         return float(values.flat[0])
-    shape = []
-    for size, axis in zip(values.shape, view.axes, strict=True):
-        if size > 1 and set(kinds(axis)) != {"c"}:
-            raise Unfit("it has a constant that differs from pixel to pixel")
-        shape += [factor.size if size > 1 else 1 for factor in axis if factor.kind == "c"]
-    return Constant(op, Extent(1, 1, 1), view.node.lanes, (), view.by_lane(values.reshape(shape)))
+    sizes = [f.size if size > 1 else 1 for size, axis in zip(values.shape, view.axes, strict=True) for f in axis]
+    if not all(isinstance(size, int) for size in sizes):
+        raise Unfit("it has a constant along an axis whose size varies")
+    held = "".join(map(kinds, view.axes))
+    pixels = [sizes[held.index(kind)] if kind in held else 1 for kind in "nhw"]
+    values = values.reshape(sizes).transpose(np.argsort(["nhwc".index(kind) for kind in held], kind="stable"))
+    values = view.by_lane(values.reshape(-1, *values.shape[len(held) - view.lanes.ndim :]))
+    if len(values) == 1:
+        return Constant(op, Extent(1, 1, 1), view.node.lanes, (), values[0])
+    if np.abs(values).max() > np.finfo(np.float16).max:
+        raise Unfit("it has a constant beyond fp16")
+    own = Extent(*(size if count > 1 else 1 for size, count in zip(extent, pixels, strict=True)))
+    return Input(op, own, view.node.lanes, (), "", np.dtype(np.float16), view.node.lanes, False, values)
 
 
 def concatenated(op: Op, sizes: Sizes, views: Sequence[View], axis: int) -> View:
+    views = [unshuffled(op, sizes, view) for view in views]
     if not all(view.has_channels_in(axis) for view in views):
         raise Unfit("it joins along another axis than the channels")
     if len({tuple(kinds(one) for at, one in enumerate(view.axes) if at != axis) for view in views}) > 1:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from trtx import Graph, Op
 from trtx.ext import Catalog
-from trtx_fused.lifting import Lifter
-from trtx_fused.meaning import Weighing, channel_axes, meanings_of, sources_of
+from trtx_fused.lifting import Lifter, ReadFromMemory
+from trtx_fused.meaning import Weighing, channel_axes, meaning_of, sources_of
 from trtx_fused.nodes import Output
 from trtx_fused.sizes import Sizes, Unfit
 from trtx_fused.views import View
@@ -27,7 +27,7 @@ class Finder:
 
     def __init__(self, graph: Graph, catalog: Catalog) -> None:
         self._graph = graph
-        self._meanings = meanings_of(graph, catalog)
+        self._meanings = {op: m for op in graph.ops if (m := meaning_of(op, graph, catalog))}
         self._channel_axes = channel_axes(graph, self._meanings)
         self._writers = {name: op for op in graph.ops for name in op.writes}
         self.declined: dict[Op, str] = {}
@@ -52,6 +52,9 @@ class Finder:
                 lifter.lift(op, self._meanings[op])
             except Unfit as why:
                 self.declined[op] = str(why)
+            except ReadFromMemory as wanted:
+                self.declined[self._writers[wanted.name]] = "it gives a mask"
+                return self._lift([one for one in ops if one not in self.declined])
         return lifter
 
     def _reads(self, fused: Collection[Op]) -> dict[Op, Sequence[str]]:

@@ -43,8 +43,8 @@ class Work(NamedTuple):
     piped: float = 0
 
 
-NANOSECONDS = Work(160, 130, 0.98, 0.08, 0.5, 0.2, 0.009, 0.011, 0.017, 0.62)
-"""For each unit of work, fitted to measurements on an H100."""
+NANOSECONDS = Work(245, 110, 1.08, 0.056, 0.52, 0.2, 0.0057, 0.0106, 0.015, 0.72)
+"""For each unit of work, fitted to measurements on an H200."""
 WAITED = 3
 
 

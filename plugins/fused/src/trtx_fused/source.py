@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from trtx_fused.arguments import Arguments
 from trtx_fused.expressions import Expressions, Point
+from trtx_fused.lifting import INPUT_TYPES
 from trtx_fused.nodes import (
     GROUP,
     POINT,
@@ -293,7 +294,7 @@ class Source:
             sums = f"{self.arguments.kept(node)} + image * {node.lanes} + {self._first_lane(step)}"
             yield f"add_to_sums<{self._struct(step, node, {})}>({source}, {sums}, {real});"
         elif isinstance(node, Across):
-            sizes = self._struct(step, node, {"KIND": f"Row::{node.kind}", "COUNT": node.count})
+            sizes = self._struct(step, node, {"KIND": f"Row::{node.kind}", "COUNT": node.count, "RUNS": node.runs})
             rest = f"shared_at<float>({self._layout.spare}), {self.arguments.number(node.epsilon)}"
             yield f"across_channels<{sizes}>({source}, {rest}, {self._sink(step, count)});"
         elif isinstance(node, Attention):
@@ -346,7 +347,17 @@ class Source:
             for one, count, start in zip(node.sources, tokens, node.starts, strict=True)
         )
         rest = f"x0, {tokens[0]}, {tokens[1]}, {self.arguments.number(node.scale)}"
-        return f"attend<{sizes}>({', '.join(starts)}, {rest}, {self._sink(step, 4)});"
+        return f"attend<{sizes}>({', '.join(starts)}, {rest}, {self._mask(node)}, {self._sink(step, 4)});"
+
+    def _mask(self, node: Attention) -> str:
+        if not (mask := node.mask):
+            return "[](int, int, int) { return 0.f; }"
+        index, (n, h, w) = "0LL", mask.extent
+        for size, place in zip((n, mask.channels, h, w), ("image", "head", "query", "key"), strict=True):
+            index = index if size == 1 else f"({index} * {self._size(size)} + {place})"
+        one = f"element(fetch({self.arguments.input(mask, INPUT_TYPES[mask.dtype.name])} + {index}))"
+        watching = "watch.see(one);" * node.watches_mask
+        return f"[&](int head, int query, int key) {{ Floats<1> one = {{{one}}}; {watching} return one.at[0]; }}"
 
 
 def _filler(step: Step) -> str:

@@ -1,5 +1,6 @@
 """Decides which nodes are computed once and kept, and which ride along or are computed again by each reader."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ from trtx_fused.nodes import (
 # A node that takes more than this to compute again is kept.
 _MOST_LOADS = 4
 _MOST_NODES = 32
+_DEEP = 1024  # the inputs of a product, from which on they are likely to crowd out the rest of a tile
 
 
 @dataclass(eq=False)
@@ -59,6 +61,14 @@ def reachable(nodes: Sequence[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
+def _is_deep(node: Node) -> bool:
+    return isinstance(node, Dense) and not node.is_vector and node.depth * math.prod(node.window.sizes) >= _DEEP
+
+
+def _moved_from(node: Node) -> list[Node]:
+    return [one for source in node.sources for one in _moved_from(source)] if node.only_moves else [node]
+
+
 class Schedule:
     def __init__(self, outputs: Sequence[Output]) -> None:
         self.stage_of: dict[Node, Stage] = {}
@@ -66,10 +76,12 @@ class Schedule:
         self._effort: dict[Node, tuple[int, int]] = {}
         """The loads of whole images and the nodes that computing one takes."""
         self.nodes = reachable([output.node for output in outputs])
-        attended = {source for node in self.nodes if isinstance(node, Attention) for source in node.sources}
+        stored = {source for node in self.nodes if isinstance(node, Attention) for source in node.sources}
         leaving = {output.node for output in outputs}
+        # Only a tensor that lies in memory can be fed to a pipeline. A chain may still compute it in place.
+        stored.update(one for node in self.nodes if _is_deep(node) for one in _moved_from(node.sources[0]))
         for node in self.nodes:
-            self._visit(node, keep=node in attended or node in leaving)
+            self._visit(node, keep=node in stored or node in leaving)
         for output in outputs:
             self.stage_of[output.node].outputs.append(output)
         self.stages = sorted(dict.fromkeys(self.stage_of.values()), key=lambda stage: stage.depth)

@@ -189,13 +189,14 @@ template <int TEAM, class Combine> INLINE float over_team(float value, float* sp
   return value;
 }
 
-// Works across the first COUNT channels of each pixel. A TEAM is some lanes of a warp, or the whole block.
+// Works across the first COUNT channels of each of a pixel's RUNS. A TEAM is some lanes of a warp, or the whole block.
 template <class S, class Sink> INLINE void across_channels(const half* in, float* spare, float epsilon, Sink sink) {
-  constexpr int TEAM = S::TEAM, COUNT = S::COUNT, L = S::L, P = S::H * S::W;
+  constexpr int TEAM = S::TEAM, COUNT = S::COUNT, L = S::L, P = S::H * S::W * S::RUNS, C = S::C / S::RUNS;
   const int member = THREAD % TEAM;
   ROLLED for (int first = 0; first < P; first += T / TEAM) {
-    const int own = first + THREAD / TEAM, p = min(own, P - 1), y = quotient(p, S::W), x = rest(p, S::W);
-    const half* row = in + (y * S::IW + x) * S::PITCH;
+    const int own = first + THREAD / TEAM, run = min(own, P - 1), p = quotient(run, S::RUNS), start = rest(run, S::RUNS) * C;
+    const int y = quotient(p, S::W), x = rest(p, S::W);
+    const half* row = in + (y * S::IW + x) * S::PITCH + start;
     auto fold = [&](float value, auto term, auto combine) {
       _Pragma("unroll 3") for (int c = member * 8; c < COUNT; c += TEAM * 8) {
         const Floats<8> v = read<8>(row + c);
@@ -219,7 +220,7 @@ template <class S, class Sink> INLINE void across_channels(const half* in, float
       centre = -fold(1.f - COUNT, [&](float v, int c) { return v == centre ? -(float)c : 1.f - COUNT; }, larger);
     }
     if (own >= P) continue;
-    _Pragma("unroll 4") for (int c = member * L; c < S::C; c += TEAM * L) {
+    _Pragma("unroll 4") for (int c = member * L; c < C; c += TEAM * L) {
       Floats<L> v;
       if constexpr (S::KIND == Row::normalize || S::KIND == Row::softmax) {
         v = read<L>(row + c);
@@ -230,15 +231,16 @@ template <class S, class Sink> INLINE void across_channels(const half* in, float
       } else {
         EACH(L) v.at[i] = centre;
       }
-      sink(y, x, c, v);
+      sink(y, x, start + c, v);
     }
   }
 }
 
 // A warp takes 16 queries of one head, and goes through the keys 16 x RUN at a time with a running maximum.
 // The three pointers are at an image's first token. A head has D channels, of which the first REAL count.
-template <class S, class Sink>
-INLINE void attend(const half* queries, const half* keys, const half* values, int first, int tokens, int others, float scale, Sink sink) {
+// `mask` gives what is added to the score of a head, a query and a key.
+template <class S, class Mask, class Sink>
+INLINE void attend(const half* queries, const half* keys, const half* values, int first, int tokens, int others, float scale, Mask mask, Sink sink) {
   constexpr int D = S::D, PARTS = D / 16, RUN = S::RUN, HEADS = S::C / D;
   const int lane = THREAD % 32, row = lane / 4, column = lane % 4;
   ROLLED for (int item = THREAD / 32; item < HEADS * pieces(S::W, 16); item += WARPS) {
@@ -254,20 +256,25 @@ INLINE void attend(const half* queries, const half* keys, const half* values, in
         q[part][i + 2 * j] = S::REAL == D || real > 1 ? four.at[j] : real == 1 ? four.at[j] & 0xffff : 0;
       }
     }
-    float top[2] = {-1e30f, -1e30f}, total[2] = {}, sum[PARTS][2][4] = {};
+    const float lowest = -3.4028235e38f, absent = 2 * lowest;
+    float top[2] = {lowest, lowest}, total[2] = {}, sum[PARTS][2][4] = {};
     ROLLED for (int start = 0; start < others; start += 16 * RUN) {
       Halves<4> k[2 * RUN][PARTS], v[2 * RUN][PARTS];
       UNROLL for (int part = 0; part < PARTS; part++) EACH(2 * RUN) {
         k[i][part] = take(keys, start + 8 * i + row, others, S::K_PITCH, part);
         v[i][part] = take(values, start + 8 * i + row, others, S::V_PITCH, part);
       }
-      float scores[2 * RUN][4] = {};
+      float scores[2 * RUN][4] = {}, added[2 * RUN][4];
+      EACH(8 * RUN) {
+        const int query = min(first + x + i / 2 % 2 * 8, tokens - 1), key = start + i / 4 * 8 + 2 * column + i % 2;
+        added[i / 4][i % 4] = key < others ? mask(rest(item, HEADS), query, key) : absent;
+      }
       UNROLL for (int part = 0; part < PARTS; part++) EACH(2 * RUN) multiply_add(scores[i], q[part], k[i][part].at[0], k[i][part].at[1]);
       UNROLL for (int lower = 0; lower < 2; lower++) {
         float best = top[lower];
         EACH(4 * RUN) {
           float& score = scores[i / 2][2 * lower + i % 2];
-          score = start + i / 2 * 8 + 2 * column + i % 2 < others ? score * scale : -1e30f;
+          score = score * scale + added[i / 2][2 * lower + i % 2];
           best = fmaxf(best, score);
         }
         EACH(2) best = fmaxf(best, from_lane(best, 1 << i));

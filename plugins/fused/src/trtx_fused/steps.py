@@ -12,12 +12,9 @@ from trtx_fused.nodes import (
     Constant,
     Dense,
     Heavy,
-    Join,
     Node,
     Output,
-    Resize,
     Total,
-    Unfold,
 )
 from trtx_fused.sizes import Unfit
 from trtx_fused.stages import Stage
@@ -131,6 +128,8 @@ class Chain:
                 self._find_vectors(step, root.sources)
             elif not isinstance(root, Attention) and root is not self._fed:
                 steps = steps or [self._load(root.sources[0], vector=vector)]
+                if steps[-1].loads and not vector:
+                    steps[-1].copied = self._copy_under(steps[-1].node)
                 step.source, steps[-1].user, steps[-1].held = steps[-1], step, root.sources[0]
             steps.append(step)
             for node in (one for member in members for one in member.sources):
@@ -162,15 +161,15 @@ class Chain:
     def _load(self, node: Node, *, vector: bool) -> Step:
         step = Step(node, loads=True, vector=vector, held=node)
         self._find_vectors(step, [node])
-        if not vector:
-            step.copied = next((one for one in self._at_same_place(node) if self.is_copy(one)), None)
+        step.copied = None if vector else self._copy_under(node)
         return step
 
-    def _at_same_place(self, node: Node) -> Iterator[Node]:
-        yield node
-        for one in node.sources if isinstance(node, Apply) and node not in self._stage_of else ():
-            if one.matches(node):
-                yield from self._at_same_place(one)
+    def _copy_under(self, node: Node) -> Node | None:
+        """What can be copied into a buffer for the node to be computed from there, in place."""
+        if self.is_copy(node):
+            return node
+        sources = node.sources if isinstance(node, Apply) and node not in self.reads else ()
+        return next(filter(None, (self._copy_under(one) for one in sources if one.matches(node))), None)
 
     def _find_vectors(self, step: Step, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -190,8 +189,7 @@ class Chain:
         """Whether each of its groups lies in memory as it is."""
         if node in self._stage_of:
             return node in self.reads and not isinstance(node, Total)
-        moves = isinstance(node, Join | Unfold) or (isinstance(node, Resize) and node.mode == "nearest")
-        return moves and all(map(self.is_copy, node.sources))
+        return node.only_moves and all(map(self.is_copy, node.sources))
 
 
 def _axes(step: Step) -> Iterator[tuple[int, int, int, int]]:

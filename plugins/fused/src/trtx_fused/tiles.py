@@ -201,6 +201,7 @@ class Layout:
             return shares.average(tile, math.prod(node.window.sizes))
         if isinstance(node, Across):
             scattered = any(output.channels[-1:] and output.channels[-1] % 4 for output in step.outputs)
+            tile = tile._replace(columns=columns * node.runs, lanes=placed.lanes // node.runs)
             return shares.across(tile, node.kind, node.count, scattered)
         return shares.total(tile)
 

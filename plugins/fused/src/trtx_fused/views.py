@@ -66,11 +66,26 @@ class View:
         axes = (*self.axes[:axis], axis_of("c", lanes.size), *self.axes[axis + 1 :])
         return View(node, axes, lanes.reshape([lanes.size] * (lanes.size > 1)))
 
+    def rows_along(self, axis: int) -> Array:
+        """The lanes along an axis, with a row for each channel of the other axes."""
+        held = self.lane_axes(axis)
+        if len(held) < len(self.axes[axis]):
+            raise Unfit("it works across another axis than the channels")
+        return np.moveaxis(self.lanes, held, range(-len(held), 0)).reshape(-1, self.shape[axis])
+
+    def with_rows(self, axis: int, node: Node, rows: Array) -> "View":
+        """Another node, whose `rows_along` that axis are these."""
+        held, count = self.lane_axes(axis), rows.shape[1]
+        lanes = rows.reshape(*self.lanes.shape[: held.start], *self.lanes.shape[held.stop :], count)
+        lanes = np.moveaxis(lanes, -1, held.start) if count > 1 else lanes[..., 0]
+        return View(node, (*self.axes[:axis], axis_of("c", count), *self.axes[axis + 1 :]), lanes)
+
     def by_lane(self, values: Array) -> Array:
-        """Values in the shape of `lanes`, as one for each lane. A lane with no channel takes that of the one before."""
+        """Values that end in the shape of `lanes`, by lane. A lane with no channel takes that of the one before."""
         order = np.argsort(self.lanes.ravel())
         nearest = np.searchsorted(self.lanes.ravel()[order], np.arange(self.node.lanes), side="right") - 1
-        return np.asarray(np.broadcast_to(values, self.lanes.shape).ravel()[order[nearest.clip(0)]])
+        leading = values.shape[: values.ndim - self.lanes.ndim]
+        return np.broadcast_to(values, leading + self.lanes.shape).reshape(*leading, -1)[..., order[nearest.clip(0)]]
 
     def transposed(self, order: Sequence[int]) -> "View":
         lanes = self.lanes.transpose([one for axis in order for one in self.lane_axes(axis)])

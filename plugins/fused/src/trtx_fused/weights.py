@@ -7,7 +7,7 @@ import numpy as np
 
 from trtx import Array
 from trtx.ext import round_filter
-from trtx_fused.nodes import Constant, Dense, Depthwise, Node, Pick, rounded
+from trtx_fused.nodes import Constant, Dense, Depthwise, Input, Node, Pick, rounded
 
 _HALF = np.dtype(np.float16)
 
@@ -23,6 +23,8 @@ def packed(packing: Packing) -> Array:
     node = packing.node
     if isinstance(node, Constant):
         return node.values.astype(np.float32)
+    if isinstance(node, Input):
+        return np.asarray(node.values, node.dtype)
     if isinstance(node, Pick):
         return node.picked.astype(np.int32)
     if isinstance(node, Depthwise):
@@ -36,6 +38,8 @@ def packed_bytes(packing: Packing) -> int:
     """At least as many as `packed` gives."""
     if isinstance(node := packing.node, Dense):
         return 2 * rounded(node.lanes, 32) * rounded(node.depth * math.prod(node.window.sizes), 64)
+    if isinstance(node, Input):
+        return packed(packing).nbytes
     return 4 * node.lanes * (math.prod(node.window.sizes) if isinstance(node, Depthwise) else 1)
 
 
