@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from trtx._errors import TrtxError, Unsupported
     from trtx._ir.converter import Converter, converter
     from trtx._ir.draw import Draw
-    from trtx._ir.graph import Graph, Op
+    from trtx._ir.graph import Graph, Op, Region
     from trtx._ir.types import Array, TensorType, UpTo
     from trtx._model.api import compile, load, open
     from trtx._model.model import FallbackWarning, Model, OverflowWarning, RebuildWarning
@@ -27,8 +27,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array", "Case", "Converter", "Draw", "FallbackWarning", "Graph", "Model", "Net", "Op", "OverflowWarning",
-    "RebuildWarning", "Result", "Size", "Tensor", "TensorType", "TrtxError", "Unsupported", "UpTo", "compile",
-    "converter", "hookimpl", "load", "open", "reference", "trt",
+    "RebuildWarning", "Region", "Result", "Size", "Tensor", "TensorType", "TrtxError", "Unsupported", "UpTo",
+    "compile", "converter", "hookimpl", "load", "open", "reference", "trt",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
@@ -42,7 +42,7 @@ if not TYPE_CHECKING:
             "_errors": "TrtxError Unsupported",
             "_ir.converter": "Converter converter",
             "_ir.draw": "Draw",
-            "_ir.graph": "Graph Op",
+            "_ir.graph": "Graph Op Region",
             "_model.planning": "reference",
             "_ir.types": "Array TensorType UpTo",
             "_net.net": "Net",

@@ -13,6 +13,7 @@ DEFAULTS = {
     "nesting": 64,
     "tensor_bytes": 8 << 30,
     "matrix": 10_000,  # combinations of one case
+    "turns": 1_000_000,  # of one run of one loop
 }
 
 
@@ -20,16 +21,21 @@ class PastLimit(TrtxError):
     pass
 
 
-def check_limit(name: str, amount: int, what: str) -> None:
-    """Refuse `what` if `amount` is past the limit `name`, which the variable TRTX_MAX_<NAME> moves."""
+def limit(name: str) -> int:
+    """The variable TRTX_MAX_<NAME> moves it."""
     variable = f"TRTX_MAX_{name.upper()}"
     text = os.environ.get(variable, str(DEFAULTS[name]))
     if not text.isdecimal():
         raise TrtxError(f"{variable} must be a whole number, not {text!r}.")
-    if amount > int(text):
+    return int(text)
+
+
+def check_limit(name: str, amount: int, what: str) -> None:
+    """Refuse `what` if `amount` is past the limit `name`."""
+    if amount > (most := limit(name)):
         raise PastLimit(
-            f"{what} is past a limit: {amount:,} against {int(text):,} ({name.replace('_', ' ')}). "
-            f"If you trust it, raise the limit with {variable}."
+            f"{what} is past a limit: {amount:,} against {most:,} ({name.replace('_', ' ')}). "
+            f"If you trust it, raise the limit with TRTX_MAX_{name.upper()}."
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from trtx._errors import TrtxError, did_you_mean
 from trtx._ir.converter import Converter, accepted
 from trtx._ir.fusion import Fuser
-from trtx._ir.graph import OWN_OPS, Op
+from trtx._ir.graph import OWN_OPS, Op, all_ops
 from trtx._ir.kernel import Kernel
 from trtx._ir.reference import blaming
 from trtx._ir.traits import Measures, Trait
@@ -31,7 +31,8 @@ class Catalog:
 
     def require(self, ops: Iterable[Op]) -> None:
         """Name at once every op type that no package offers."""
-        missing = Counter(op.type for op in ops if op.type not in self.converters and op.type not in OWN_OPS)
+        types = (op.type for op in all_ops(ops))
+        missing = Counter(op for op in types if op not in self.converters and op not in OWN_OPS)
         if missing:
             listed = ", ".join(f"{op!r}" + (f" ({count} times)" if count > 1 else "") for op, count in missing.items())
             hint = did_you_mean(next(iter(missing)), self.converters) if len(missing) == 1 else ""

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 Slots = Mapping[str, str | Sequence[str]]
 CAST, ENGINE, KERNEL, FUSED, HOST = OWN_OPS = "trtx.cast", "trtx.engine", "trtx.kernel", "trtx.fused", "trtx.host"
 """The only op types that the core knows. Passes add them: a change of float type, and four that run their region."""
+
+
+UNTYPED = TensorType(object, ())
+"""The type of a region's input, where that is not known."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,34 @@ class Notes:
 
 @dataclass(frozen=True)
 class Region:
-    """A graph inside an op. Its `captures` are those of its inputs that it reads from outside, by the same name."""
+    """A graph inside an op. Its own tensors may have the names of outer ones.
+
+    Attributes:
+        captures: Those of its inputs that it reads from outside, by the same name. The others are its parameters.
+        results: Its outputs in order, in which one may repeat.
+    """
 
     graph: "Graph"
     captures: tuple[str, ...]
+    results: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "results", tuple(self.results or self.graph.outputs))
+
+    @classmethod
+    def of(cls, parameters: Sequence[str], ops: Sequence["Op"], results: Sequence[str]) -> "Region":
+        """The part of the ops that the results need. It captures all that is neither a parameter nor their own."""
+        if len(set(parameters)) < len(parameters):
+            raise TrtxError(f"A region's parameters must differ, unlike {', '.join(parameters)}.")
+        own = {*parameters, *(name for op in ops for name in op.writes)}
+        ops = needed_ops(in_order(ops, {name for op in ops for name in op.reads} - own | set(parameters)), results)
+        used = dict.fromkeys([*(name for op in ops for name in op.reads), *results])
+        captures = tuple(name for name in used if name not in own)
+        return cls(Graph(dict.fromkeys((*parameters, *captures), UNTYPED), ops, results), captures, tuple(results))
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(name for name in self.graph.inputs if name not in self.captures)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -154,6 +182,14 @@ class Graph:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {type_}" for name, type_ in self.inputs.items())
         return f"<Graph ({inputs}) -> ({', '.join(self.outputs)}), {len(self.ops)} ops>"
+
+
+def all_ops(ops: Iterable[Op]) -> Iterator[Op]:
+    """The ops, each followed by those in its regions."""
+    for op in ops:
+        yield op
+        for region in op.regions.values():
+            yield from all_ops(region.graph.ops)
 
 
 def only_measures(op: Op, graph: Graph) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from trtx._errors import TrtxError
 from trtx._ir.converter import Converter
-from trtx._ir.graph import Graph, Op
+from trtx._ir.graph import Graph, Op, Region
 from trtx._ir.traits import Random
 from trtx._ir.types import Array, TensorType
 
@@ -36,7 +36,20 @@ def with_key(op: Op) -> Op:
     return replace(op, inputs={**op.inputs, "Key": KEY}, attrs={"stream": stream, **op.attrs})
 
 
+def key_step(op: Op) -> Array:
+    """What is added to the key before each run of one of the op's regions, so that each draws other numbers."""
+    digest = hashlib.sha256("".join(op.writes[:1]).encode(errors="replace")).digest()
+    return np.frombuffer(digest, np.uint8, KEY_TYPE.shape[0]).astype(np.int32)
+
+
 def keyed(graph: Graph, converters: Mapping[str, Converter]) -> Graph:
     """The graph with the key as its last input, if any op needs it."""
-    ops = [with_key(op) if lacks_key(op, converters.get(op.type)) else op for op in graph.ops]
+    ops = [_keyed_op(op, converters) for op in graph.ops]
     return graph if ops == list(graph.ops) else replace(graph, inputs={**graph.inputs, KEY: KEY_TYPE}, ops=ops)
+
+
+def _keyed_op(op: Op, converters: Mapping[str, Converter]) -> Op:
+    for name, region in op.regions.items():
+        if (graph := keyed(region.graph, converters)) is not region.graph:
+            op = replace(op, regions={**op.regions, name: Region(graph, (*region.captures, KEY), region.results)})
+    return with_key(op) if lacks_key(op, converters.get(op.type)) else op

@@ -1,15 +1,19 @@
 """Runs ops through their NumPy references."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from trtx._errors import TrtxError
 from trtx._ir.converter import Converter
 from trtx._ir.graph import CAST, ENGINE, HOST, KERNEL, Graph, Op, needed_ops
-from trtx._ir.random import KEY, key_of, lacks_key, with_key
+from trtx._ir.random import KEY, key_of, key_step, lacks_key, with_key
 from trtx._ir.types import FLOAT32, FLOAT64, Array
+
+T = TypeVar("T")
 
 
 class OpError(TrtxError):
@@ -33,24 +37,53 @@ def blaming(op: Op) -> Iterator[None]:
         raise OpError(f"{op}: {type(error).__name__}: {error}") from error
 
 
-def evaluate(converter: Converter, op: Op, lookup: Callable[[str], Array]) -> dict[str, Array]:
-    """One op's outputs by name. A random op with no key draws as under the seed 0."""
+def evaluate(
+    converter: Converter, op: Op, lookup: Callable[[str], Array], converters: Mapping[str, Converter] | None = None
+) -> dict[str, Array]:
+    """One op's outputs by name. A random op with no key draws as under the seed 0.
+
+    `converters` are for the ops in its regions.
+    """
     if lacks_key(op, converter):
         return evaluate(converter, with_key(op), lambda name: key_of(0) if name == KEY else lookup(name))
     arguments = converter.schema.arguments(op, lookup)
     attrs = converter.schema.attributes(op)
     with blaming(op), np.errstate(all="ignore"):
-        named = converter.named(op, converter.reference(*arguments, **attrs))
+        regions = _as_functions(op, lookup, converters or {})
+        named = converter.named(op, converter.reference(*arguments, **attrs, **regions))
     results = {name: np.asarray(value) for name, value in named.items()}
     # NumPy promotes to float64 freely. Only a float64 input, or an attribute that names a type, can mean it.
     given = {lookup(name).dtype for name in op.reads}
-    meant = FLOAT64 in given or any("dtype" in name for name in attrs)
+    meant = FLOAT64 in given or bool(regions) or np.dtype(object) in given or any("dtype" in name for name in attrs)
     narrow = next((dtype for dtype in given if dtype.kind == "f"), FLOAT32) if FLOAT32 not in given else FLOAT32
     with np.errstate(over="ignore"):
         return {
             name: value.astype(narrow) if value.dtype == FLOAT64 and not meant else value
             for name, value in results.items()
         }
+
+
+def _as_functions(
+    op: Op, lookup: Callable[[str], Array], converters: Mapping[str, Converter]
+) -> dict[str, Callable[..., list[Array]]]:
+    """Each of the op's regions as a function from its parameters to its results."""
+    captured = {name: lookup(name) for region in op.regions.values() for name in region.captures}
+
+    def run(name: str, *arguments: Array) -> list[Array]:
+        if KEY in captured:
+            captured[KEY] = captured[KEY] + key_step(op)
+        inputs = {**captured, **bound_parameters(op, name, arguments)}
+        outputs = evaluate_graph(op.regions[name].graph, inputs, converters)
+        return [outputs[result] for result in op.regions[name].results]
+
+    return {name: partial(run, name) for name in op.regions}
+
+
+def bound_parameters(op: Op, region: str, arguments: Sequence[T]) -> dict[str, T]:
+    parameters = op.regions[region].parameters
+    if len(arguments) != len(parameters):
+        raise OpError(f"{op}: its region {region!r} takes {len(parameters)} tensors, but is given {len(arguments)}.")
+    return dict(zip(parameters, arguments, strict=True))
 
 
 def missing_output(name: str, op: Op) -> TrtxError:
@@ -74,6 +107,8 @@ def evaluate_graph(
             values[op.writes[0]] = values[op.reads[0]]
         elif op.type in (ENGINE, KERNEL, HOST):
             values.update(evaluate_graph(op.regions["body"].graph, values, converters, evaluate_op))
+        elif op.regions:
+            values.update(evaluate(converters[op.type], op, values.__getitem__, converters))
         else:
             values.update(evaluate_op(converters[op.type], op, values.__getitem__))
         for name in op.writes:

@@ -29,11 +29,13 @@ def _snake(slot: str) -> str:
 
 
 class Schema:
-    """The input slots and the attributes of one op type. `attrs` maps each to its default, or to `REQUIRED`."""
+    """The input slots, attributes and regions of one op type. `attrs` maps each to its default, or to `REQUIRED`."""
 
     def __init__(self, reference: Callable[..., Any], irregular: Mapping[str, str]) -> None:
         parameters = inspect.signature(reference).parameters.values()
-        self.attrs: dict[str, Any] = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self.regions = tuple(p.name for p in keywords if re.search(r"\bCallable\b", str(p.annotation)))
+        self.attrs: dict[str, Any] = {p.name: p.default for p in keywords if p.name not in self.regions}
         self._numeric = {p.name for p in parameters if p.annotation in (bool, int, float, "bool", "int", "float")}
         self.slots = tuple(
             Slot(
@@ -76,8 +78,10 @@ class Schema:
 
     def arguments(self, op: Op, lookup: Callable[[str], T]) -> list[T | list[T] | None]:
         """The positional arguments of the op's reference, converter or rule, each tensor passed through `lookup`."""
-        if op.regions:
-            raise TrtxError(f"{op} holds the region {next(iter(op.regions))!r}, which its converter does not take.")
+        if stray := [name for name in op.regions if name not in self.regions]:
+            raise TrtxError(f"{op} holds the region {stray[0]!r}, which its converter does not take.")
+        if lacking := [name for name in self.regions if name not in op.regions]:
+            raise TrtxError(f"{op} lacks the region {lacking[0]!r}.")
         given = {}
         for name, tensors in op.inputs.items():
             slot = self.slot(name)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trtx._ir.graph import CAST, ENGINE, FUSED, HOST, KERNEL, Graph, Op, Region, needed_ops
-from trtx._ir.types import TensorType
+from trtx._ir.graph import CAST, ENGINE, FUSED, HOST, KERNEL, UNTYPED, Graph, Op, Region, needed_ops
 from trtx._passes.context import Context
 from trtx._passes.partition import partition
 
@@ -47,7 +46,7 @@ def _block(kind: str, ops: Sequence[Op], outputs: Sequence[str], graph: Graph) -
     written = {name for op in ops for name in op.writes}
     read = [name for name in dict.fromkeys(name for op in ops for name in op.reads) if name not in written]
     captures = tuple(name for name in read if name not in graph.weights)
-    inputs = {name: graph.values[name].type if name in graph.values else TensorType(object, ()) for name in captures}
+    inputs = {name: graph.values[name].type if name in graph.values else UNTYPED for name in captures}
     weights = {name: graph.weights[name] for name in read if name in graph.weights}
     body = Graph(inputs, ops, outputs, weights, graph.values)
     return Op(kind, {}, {"Out": outputs}, regions={"body": Region(body, captures)})

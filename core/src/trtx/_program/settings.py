@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtx._errors import TrtxError, did_you_mean
-from trtx._ir.graph import Graph
+from trtx._ir.graph import Graph, all_ops
 from trtx._ir.types import BFLOAT16, FLOAT16, FLOAT32, DType, Shape, show_shape
 
 PRECISIONS: dict[str, DType] = {"fp32": FLOAT32, "tf32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
@@ -64,7 +64,7 @@ class Settings:
     ) -> "Settings":
         """Check options as a user gives them to `trtx.compile`."""
         kept = _names(keep_fp32)
-        known = {name for op in graph.ops for name in (op.type, *op.writes)}
+        known = {name for op in all_ops(graph.ops) for name in (op.type, *op.writes)}
         if unknown := [name for name in kept if name not in known]:
             raise TrtxError(
                 f"Cannot keep {unknown[0]!r} in fp32: it is neither an op type nor an op's output in this graph."
@@ -91,7 +91,7 @@ class Settings:
 def check_disabled(settings: Settings, graph: Graph, offered: Collection[str]) -> None:
     """Apart from `Settings.of`, since a stored file may name an op of a package that it does not need."""
     for name in settings.disable_ops:
-        if name not in offered and all(op.type != name for op in graph.ops):
+        if name not in offered and all(op.type != name for op in all_ops(graph.ops)):
             raise TrtxError(f"Cannot disable {name!r}: it is no op type.{did_you_mean(name, offered)}")
 
 

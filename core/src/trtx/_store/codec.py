@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx._errors import TrtxError
-from trtx._ir.graph import Graph, Op
+from trtx._ir.graph import Graph, Op, Region
 from trtx._ir.reference import blaming
 from trtx._ir.types import Array, DType, Shape, TensorType, is_float
 from trtx._program.program import Check, EngineStep, FusedStep, HostStep, KernelStep, Program, Status, Step
@@ -64,15 +64,25 @@ def _plain(value: Any) -> Any:
 
 def _encode_op(op: Op) -> dict[str, Any]:
     with blaming(op):
-        if op.regions:
-            raise TrtxError("an op that holds a region cannot be saved or cached")
         attrs = _plain(op.attrs)
-    return {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "attrs": attrs}
+        regions = {"regions": {name: _encode_region(one) for name, one in op.regions.items()}} if op.regions else {}
+    return {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "attrs": attrs, **regions}
+
+
+def _encode_region(region: Region) -> dict[str, Any]:
+    if region.graph.weights:
+        raise TrtxError("a region must capture its weights from the outer graph, so that it can be saved or cached")
+    return {"parameters": region.parameters, "ops": list(map(_encode_op, region.graph.ops)), "results": region.results}
+
+
+def _decode_region(data: Any) -> Region:
+    return Region.of(_names(data["parameters"]), list(map(_decode_op, data["ops"])), _names(data["results"]))
 
 
 def _decode_op(data: Any) -> Op:
     inputs, outputs = ({slot: _names(names) for slot, names in data[side].items()} for side in ("inputs", "outputs"))
-    return Op(_typed(data["type"], str), inputs, outputs, _typed(data["attrs"], dict))
+    regions = {name: _decode_region(region) for name, region in data.get("regions", {}).items()}
+    return Op(_typed(data["type"], str), inputs, outputs, _typed(data["attrs"], dict), regions)
 
 
 def encode_graph(graph: Graph, blobs: Blobs) -> dict[str, Any]:

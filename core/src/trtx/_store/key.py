@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from trtx._ir.graph import Graph
+from trtx._ir.graph import Graph, all_ops
 from trtx._net import tf32
 from trtx._net.tensorrt import tensorrt_version
 from trtx._plugins.registry import Registry
@@ -40,7 +40,7 @@ def cache_key(graph: Graph, settings: Settings, built_with: dict[str, str]) -> s
 
 def _code_digest(graph: Graph, registry: Registry) -> str:
     """Covers the core and each package of converters, kernels, rewrites or fusers, whole: any function may matter."""
-    types = sorted({op.type for op in graph.ops} & registry.converters.keys())
+    types = sorted({op.type for op in all_ops(graph.ops)} & registry.converters.keys())
     functions: list[Callable[..., Any]] = [environment, *(one.apply for one in registry.rewrites)]
     for type_ in types:
         functions += [registry.converters[type_].convert, registry.converters[type_].reference]

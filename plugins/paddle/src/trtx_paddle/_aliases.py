@@ -123,6 +123,15 @@ class Aliases:
         copies = [Op("assign", {"X": latest}, {"Out": name}) for name, latest in changed.items()]
         return [*(rename(op, before, before) for op in ops), *copies] if changed else list(ops)
 
+    def refuse_hidden_writes(self, outer: Sequence[str]) -> None:
+        """A block passes on only what it writes into an outer tensor itself, and not into a `detach()` of that."""
+        for name, latest in self._latest(outer).items():
+            if self._program.is_json and latest not in self._program.outputs:
+                raise TrtxError(
+                    f"{self._program.label} writes into {name!r} through {_DETACH}, inside a loop or a branch. Export "
+                    "the model again with a clone() in its place, or write to the tensor itself."
+                )
+
     def _latest(self, names: Sequence[str]) -> dict[str, str]:
         found = {name: self._blocks[name].latest for name in names if name in self._blocks}
         return {name: latest for name, latest in found.items() if latest not in ("", name)}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,16 @@ from trtx import Op, TensorType, TrtxError
 from trtx.ext import Registry
 from trtx.tooling import check_limit
 from trtx_paddle._program import (
+    ARRAY,
     DTYPES,
     UNSUPPORTED_TYPES,
     VAR_TYPES,
+    Block,
     Program,
     Write,
-    control_flow,
     declared,
     malformed,
+    placeholder,
     rename,
     unsupported_type,
     warn_of_state,
@@ -41,6 +43,7 @@ _BYTES_PER_READ = 64
 _OVERWRITES = {
     "assign_out_": 1,
     "where_": 1,
+    "array_pop": 0,
     **dict.fromkeys(("batch_norm_", "sync_batch_norm_", "rnn_", "share_data_", "quantize_linear_")),
     **dict.fromkeys(("dequantize_linear_", "fake_quantize_dequantize_moving_average_abs_max_")),
     "moving_average_abs_max_scale_": None,
@@ -51,7 +54,7 @@ class _UnsupportedTypeError(Exception):
     """Holds the name of a type that Paddle has and trtx lacks."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Value:
     """One tensor or a vector of them. An op in place gives its operand's object, so both see the result."""
 
@@ -71,16 +74,9 @@ def read_json(data: bytes, label: str, registry: Registry) -> Program:
         version = _version(document, label)
         nodes = document["program"]["regions"][0]["blocks"][0]["ops"]
         check_limit("ops", len(nodes), label)
-        if flow := [_plain(n["#"]) for n in nodes if "regions" in n or _plain(n["#"]) in ("if", "while")]:
-            raise control_flow(label, flow)
     reader = _Reader(Program(label, is_json=True), Spellings(registry, version))
-    for index, node in enumerate(nodes):
-        with malformed(f"{label}, at op {index} ({node['#']!r}),"):
-            try:
-                reader.read(node)
-            except _UnsupportedTypeError as error:
-                raise unsupported_type(label, f"a value, at op {index} ({node['#']!r}),", str(error)) from None
     with malformed(label):
+        reader.read_all(nodes)
         reader.name_outputs()
     reader.program.require_outputs()
     return reader.program
@@ -110,8 +106,19 @@ class _Reader:
     def __init__(self, program: Program, spellings: Spellings) -> None:
         self.program, self.spellings = program, spellings
         self.values: dict[int, _Value] = {0: _Value(())}  # 0 is an optional operand left out
-        self.reads = 0
+        self.reads = self.holders = 0
         self.fetches: list[tuple[int, str, _Value]] = []
+        self.overwritten: dict[_Value, str] = {}
+        """In the current block, with the name that each had before."""
+
+    def read_all(self, nodes: Iterable[Any]) -> None:
+        label = self.program.label
+        for index, node in enumerate(nodes):
+            with malformed(f"{label}, at op {index} ({node['#']!r}),"):
+                try:
+                    self.read(node)
+                except _UnsupportedTypeError as error:
+                    raise unsupported_type(label, f"a value, at op {index} ({node['#']!r}),", str(error)) from None
 
     def read(self, node: Any) -> None:
         kind = _plain(_text(node["#"]))
@@ -138,8 +145,78 @@ class _Reader:
                 self._define(result, _Value((name,)))
         elif node["#"] == "0.slice":
             self._define(results[0], _Value((operands[0].names[attrs["index"]],)))
+        elif kind == "while":
+            self._loop(node["regions"][0], operands, results)
+        elif kind == "if":
+            self._branch(node["regions"], operands[0], results)
+        elif node.get("regions"):
+            self._add(kind, operands, results, {**attrs, **self._own_regions(kind, node["regions"])})
+        elif kind == "full" and not attrs["shape"] and (type_ := _tensor_type(results[0]["TT"])) and type_.ndim:
+            self._define(results[0], value := self._result(kind, results[0]))  # a variable that is first set later
+            self.program.ops.append(placeholder(_single(value), type_))
         else:
             self._add(kind, operands, results, attrs)
+
+    def _loop(self, region: Any, operands: Sequence[_Value], results: Sequence[Any]) -> None:
+        """An outer tensor that the body writes into is state too."""
+        body, written = self._block(region)
+        before = [_single(value) for value in written]
+        body = Block.of([*body.parameters, *before], body.ops, [*body.results, *written.values()], body.writes)
+        inputs = {"Condition": operands[0].names, "X": [*map(_single, operands[1:]), *before]}
+        self._add_holder("while", inputs, {"body": body}, results, list(written))
+
+    def _branch(self, regions: Sequence[Any], condition: _Value, results: Sequence[Any]) -> None:
+        sides = dict(zip(("then", "otherwise"), map(self._block, regions), strict=True))
+        written = list({value: None for _, own in sides.values() for value in own})
+        blocks = {
+            name: Block.of((), side.ops, [*side.results, *(own.get(one) or _single(one) for one in written)], side.writes)
+            for name, (side, own) in sides.items()
+        }
+        self._add_holder("if", {"Cond": condition.names}, blocks, results, written)
+
+    def _own_regions(self, kind: str, regions: Sequence[Any]) -> dict[str, Block]:
+        """Those of another package's op, under the names that its converter gives them."""
+        blocks = [self._block(region) for region in regions]
+        if any(written for _, written in blocks):
+            raise TrtxError(f"{self.program.label} has the op {kind!r}, whose region writes into an outer tensor.")
+        names = [*self.spellings.regions(kind), *(f"region{index}" for index in range(len(blocks)))]
+        return {name: block for name, (block, _) in zip(names, blocks, strict=False)}
+
+    def _block(self, region: Any) -> tuple[Block, dict[_Value, str]]:
+        """Also the outer values that it writes into, with the names that they have at its end."""
+        program, block = self.program, next(iter(region["blocks"]), {"ops": ()})
+        outer = program.ops, program.writes, self.overwritten
+        program.ops, program.writes, self.overwritten = [], {}, {}
+        parameters = []
+        for described in ({"%": one["#"], "TT": one["TT"]} for one in block.get("args", ())):
+            self._define(described, value := self._result("state", described))
+            parameters.append(_single(value))
+        self.read_all(node for node in block["ops"] if _plain(node["#"]) != "yield")
+        yielded = (one["%"] for node in block["ops"] if _plain(node["#"]) == "yield" for one in node.get("I", ()))
+        results = [_single(self._operand(number, "yield")) for number in yielded]
+        own = {*parameters, *(name for op in program.ops for name in op.writes)}
+        written = {value: _single(value) for value, before in self.overwritten.items() if before not in own}
+        for value in written:
+            value.names = (self.overwritten[value],)
+        made = Block.of(parameters, program.ops, results, program.writes)
+        program.ops, program.writes, self.overwritten = outer
+        return made, written
+
+    def _add_holder(
+        self, kind: str, inputs: Any, blocks: Mapping[str, Block], results: Sequence[Any], written: Sequence[_Value]
+    ) -> None:
+        """An op with blocks. Its last results are what those have `written` into outer values."""
+        program, outputs, self.holders = self.program, [], self.holders + 1
+        for result in results:
+            self._define(result, value := self._result(kind, result))
+            outputs.append(_single(value))
+        final = {value: f"{kind}{self.holders}.{index}" for index, value in enumerate(written)}
+        program.ops.append(Op(kind, inputs, {"Out": [*outputs, *final.values()]}, blocks))
+        for value, name in final.items():
+            if type_ := program.types.get(_single(value)):
+                program.types[name] = program.types[f"{name}.kept"] = type_
+            program.ops.append(Op("assign", {"X": name}, {"Out": f"{name}.kept"}))
+            self._overwrite(value, (f"{name}.kept",))
 
     def name_outputs(self) -> None:
         """Give each fetched tensor the name of its fetch, as Paddle's predictor does."""
@@ -190,17 +267,21 @@ class _Reader:
         made = [(result, self._result(kind.rstrip("_"), result)) for result in results]
         given = [Operand(operand.names, operand.is_vector) for operand in operands]
         self.program.ops.append(self.spellings.translate(kind, given, [value.names for _, value in made], attrs))
-        position = _OVERWRITES.get(kind, 0) if kind.endswith("_") else None
+        position = _OVERWRITES.get(kind, 0 if kind.endswith("_") else None)
         if position is not None and made and operands and operands[position].names:
-            target = operands[position]
-            if target.names[0] in self.program.weights:
-                warn_of_state(self.program.label, target.names[0])
-            if made[0][1].names:
-                self.program.writes[made[0][1].names[0]] = Write(target.names[0], made[0][1].names[0])
-            target.names = made[0][1].names
-            made[0] = made[0][0], target
+            self._overwrite(operands[position], made[0][1].names)
+            made[0] = made[0][0], operands[position]
         for result, value in made:
             self._define(result, value)
+
+    def _overwrite(self, target: _Value, names: tuple[str, ...]) -> None:
+        before = target.names[0]
+        if before in self.program.weights:
+            warn_of_state(self.program.label, before)
+        if names and self.program.types.get(before) != ARRAY:
+            self.program.writes[names[0]] = Write(before, names[0])
+        self.overwritten.setdefault(target, before)
+        target.names = names
 
     def _result(self, kind: str, result: Any) -> _Value:
         name, described = f"{kind}.{result['%']}", result.get("TT") or {"#": "NULL"}
@@ -236,6 +317,8 @@ def _single(value: _Value) -> str:
 
 
 def _tensor_type(described: Mapping[str, Any]) -> TensorType | None:
+    if _plain(described["#"]) == "t_dense_tensor_array":
+        return ARRAY
     if _plain(described["#"]) != "t_dtensor":
         return None
     if (element := _plain(described["D"][0]["#"])) in _UNSUPPORTED_ELEMENTS:

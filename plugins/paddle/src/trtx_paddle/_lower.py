@@ -3,32 +3,31 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trtx import Array, Graph, Op, TensorType, TrtxError, Unsupported
+from trtx import Array, Graph, Op, Region, TensorType, TrtxError, Unsupported
 from trtx.ext import Registry
 from trtx.tooling import check_limit
 from trtx_paddle._aliases import Aliases
 from trtx_paddle._arguments import settle
+from trtx_paddle._arrays import on_arrays
 from trtx_paddle._constants import Constants
 from trtx_paddle._expansions import EXPANSIONS
 from trtx_paddle._modes import refuse_running_statistics, settle_mode
-from trtx_paddle._program import Program, malformed, rename
+from trtx_paddle._program import ARRAY, Block, Program, malformed, reads, rename, unsupported_type, with_inner
+from trtx_paddle._regions import region_of, without_constant_state
 from trtx_paddle._tidy import tidy
 from trtx_paddle._value import Builder, Value
 from trtx_paddle._versions import Names, single_assignment
 
 
 def lower(program: Program, weights: Mapping[str, Array], registry: Registry) -> Graph:
-    names = Names(program.read_names().union(program.inputs, program.weights, *(op.writes for op in program.ops)))
+    used = (name for op in with_inner(program.ops) for name in (*reads(op), *op.writes))
+    names = Names([*used, *program.outputs, *program.inputs, *program.weights])
     program = single_assignment(program, names)
-    refuse_running_statistics(program)
     weights = {name: value for name, value in weights.items() if name in program.weights and name not in program.inputs}
     program = replace(program, types={**program.types, **{n: TensorType(w.dtype, w.shape) for n, w in weights.items()}})
-    lowering = _Lowering(program, names, Constants(weights), registry)
-    for op in program.ops:
-        with malformed(f"{program.label}, at {op},"):
-            lowering.add(op)
-        check_limit("ops", len(lowering.ops), program.label)
-    ops = lowering.aliases.finish(lowering.ops, names)
+    if arrays := [name for name in program.outputs if program.types.get(name) == ARRAY]:
+        raise unsupported_type(program.label, f"the output {arrays[0]!r}", "tensor array")
+    ops = _Lowering(program, names, Constants(weights), registry).run()
     try:
         return Graph(program.inputs, ops, program.outputs, weights).with_outputs(program.outputs)
     except TrtxError as error:
@@ -36,20 +35,31 @@ def lower(program: Program, weights: Mapping[str, Array], registry: Registry) ->
 
 
 class _Lowering:
+    """Of a program, or of one of its blocks, in which each tensor is written once."""
+
     def __init__(self, program: Program, names: Names, constants: Constants, registry: Registry) -> None:
-        self.ops: list[Op] = []
-        self._converters = registry.converters
-        self.aliases = Aliases(program, constants)
+        self._ops: list[Op] = []
+        self._registry, self._converters = registry, registry.converters
+        self._aliases = Aliases(program, constants)
         self._needed = program.read_names().union(program.writes)
-        self._program = program
+        self._program, self._names = program, names
         self._builder = Builder(names, program.types, constants)
 
-    def add(self, op: Op) -> None:
+    def run(self) -> list[Op]:
+        program = self._program
+        refuse_running_statistics(program)
+        for op in program.ops:
+            with malformed(f"{program.label}, at {op},"):
+                self._add(op)
+            check_limit("ops", len(self._ops), program.label)
+        return self._aliases.finish(self._ops, self._names)
+
+    def _add(self, op: Op) -> None:
         self._builder.begin(op)
         converter = self._converters.get(op.type)
-        op = settle(self.aliases.redirect(op), self._builder, converter)
-        self.aliases.follow(op)
-        op = settle_mode(op, self._program)
+        op = settle(self._aliases.redirect(op), self._builder, converter)
+        self._aliases.follow(op)
+        op = on_arrays(settle_mode(op, self._program), self._builder)
         if self._program.before_paddle_3 and converter and "from_end" in converter.schema.attrs:
             op = replace(op, attrs={**op.attrs, "from_end": False})
         made = self._builder.take()
@@ -59,8 +69,28 @@ class _Lowering:
             made.append(op)
         for each in made:
             converter = self._converters.get(each.type)
-            self.ops.append(tidy(each, converter, self._needed))
-            self._builder.record(self.ops[-1], converter)
+            self._ops += self._with_regions(tidy(each, converter, self._needed))
+            self._builder.record(self._ops[-1], converter)
+
+    def _with_regions(self, op: Op) -> list[Op]:
+        regions = {name: self._region(block) for name, block in op.attrs.items() if isinstance(block, Block)}
+        if not regions:
+            return [op]
+        op = replace(op, attrs={name: one for name, one in op.attrs.items() if name not in regions}, regions=regions)
+        return without_constant_state(op) if op.type == "while" else [op]
+
+    def _region(self, block: Block) -> Region:
+        outer, constants = self._program, self._builder.constants
+        # Only the names of inputs matter: what is written to one of them gets a new name.
+        inputs = dict.fromkeys((*block.parameters, *block.captures, *(() if outer.is_json else block.results)), ARRAY)
+        inner = replace(outer, inputs=inputs, weights={}, ops=list(block.ops), outputs=list(block.results))
+        inner = single_assignment(replace(inner, writes=dict(block.writes)), self._names)
+        known = Constants({own: constants[name] for own, name in block.captures.items() if name in constants})
+        lowering = _Lowering(inner, self._names, known, self._registry)
+        ops = lowering.run()
+        lowering._aliases.refuse_hidden_writes(list(block.captures))
+        parameters = {name: self._names.like(name) for name in block.parameters}
+        return region_of(list(parameters.values()), ops, inner.outputs, {**block.captures, **parameters})
 
     def _expand(self, op: Op) -> list[Op]:
         """Ops with converters that do the work of one without. A form that they cannot do stays as it is."""

@@ -1,7 +1,7 @@
 """A model as either file format gives it, before it is lowered to a graph."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ VAR_TYPES = {dtype.name: number for number, dtype in DTYPES.items()}
 UNSUPPORTED_TYPES = {19: "size_t", 32: "float8_e4m3fn", 33: "float8_e5m2", 36: "uint16", 37: "uint32", 38: "uint64"}
 """Paddle's other element types."""
 MAX_RANK = 9  # Paddle's own
+ARRAY = TensorType(object, [-1])
+"""The declared type of a tensor array."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,38 @@ class Variable:
     names: tuple[str, ...]
     itemised: bool
     is_list: bool
+
+
+@dataclass(frozen=True)
+class Block:
+    """An attribute that holds ops, and becomes a region.
+
+    Attributes:
+        captures: For each tensor that it reads from outside, by its own name for it, the name that it has there.
+        writes: As in `Program`.
+    """
+
+    parameters: tuple[str, ...]
+    ops: tuple[Op, ...]
+    results: tuple[str, ...]
+    captures: Mapping[str, str]
+    writes: Mapping[str, "Write"]
+
+    @classmethod
+    def of(
+        cls,
+        parameters: Sequence[str],
+        ops: Sequence[Op],
+        results: Sequence[str],
+        writes: Mapping[str, "Write"] | None = None,
+    ) -> "Block":
+        """It captures what is read before it is written."""
+        own, captures = set(parameters), {}
+        for op in ops:
+            captures |= {name: name for name in reads(op) if name not in own}
+            own.update(op.writes)
+        captures |= {name: name for name in results if name not in own}
+        return cls(tuple(parameters), tuple(ops), tuple(results), captures, writes or {})
 
 
 class Write(NamedTuple):
@@ -44,7 +78,7 @@ class Write(NamedTuple):
 
 @dataclass
 class Program:
-    """Ops in classic spelling, in the order in which they run. An attribute can be a `Variable`."""
+    """Ops in classic spelling, in the order in which they run. An attribute can be a `Variable` or a `Block`."""
 
     label: str
     inputs: dict[str, TensorType] = field(default_factory=dict)
@@ -68,7 +102,9 @@ class Program:
 
 
 def reads(op: Op) -> list[str]:
-    return [*op.reads, *(name for value in op.attrs.values() if isinstance(value, Variable) for name in value.names)]
+    variables = (name for value in op.attrs.values() if isinstance(value, Variable) for name in value.names)
+    captures = (name for value in op.attrs.values() if isinstance(value, Block) for name in value.captures.values())
+    return [*op.reads, *variables, *captures]
 
 
 def rename(op: Op, read: Mapping[str, str], written: Mapping[str, str]) -> Op:
@@ -82,7 +118,27 @@ def rename(op: Op, read: Mapping[str, str], written: Mapping[str, str]) -> Op:
         for key, value in op.attrs.items()
         if isinstance(value, Variable)
     }
-    return Op(op.type, inputs, outputs, {**op.attrs, **variables})
+    blocks = {
+        key: replace(value, captures={inner: read.get(outer, outer) for inner, outer in value.captures.items()})
+        for key, value in op.attrs.items()
+        if isinstance(value, Block)
+    }
+    return Op(op.type, inputs, outputs, {**op.attrs, **variables, **blocks})
+
+
+def with_inner(ops: Iterable[Op]) -> Iterator[Op]:
+    """The ops, and those in their blocks."""
+    for op in ops:
+        yield op
+        yield from with_inner(one for value in op.attrs.values() if isinstance(value, Block) for one in value.ops)
+
+
+def placeholder(name: str, type_: TensorType) -> Op:
+    """For a variable that has no value yet. Its declared type lets it pass through a loop or a branch."""
+    if type_ == ARRAY:
+        return Op("create_array", {}, {"Out": name})
+    attrs = {"shape": [1 if size < 0 else size for size in type_.shape], "dtype": VAR_TYPES[type_.dtype.name]}
+    return Op("fill_constant", {}, {"Out": name}, {**attrs, "value": 0.0})
 
 
 def declared(dtype: np.dtype[Any], dims: Sequence[int]) -> TensorType:
@@ -96,14 +152,6 @@ def unsupported_type(label: str, what: str, type_: str) -> TrtxError:
     return TrtxError(
         f"{label} has {what} of the type {type_}, which trtx does not support. Export the model with dense tensors of "
         "float32, float16, bfloat16, bool or signed integers."
-    )
-
-
-def control_flow(label: str, types: Sequence[str]) -> TrtxError:
-    return TrtxError(
-        f"{label} has control flow ({', '.join(dict.fromkeys(types))}), which trtx does not convert. Export the model "
-        "again with no `if` or loop that depends on a tensor: fix the input's shape, use paddle.where, or leave the "
-        "post-processing out."
     )
 
 

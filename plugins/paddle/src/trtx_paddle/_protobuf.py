@@ -5,31 +5,30 @@ from typing import Any
 
 from trtx import Op, TrtxError
 from trtx.tooling import check_limit
+from trtx_paddle._blocks import BlockNumbers, Blocks
 from trtx_paddle._messages import parse
 from trtx_paddle._program import (
+    ARRAY,
     DTYPES,
     UNSUPPORTED_TYPES,
     Program,
     Variable,
-    control_flow,
     declared,
     malformed,
     unsupported_type,
 )
 
-_DENSE_TENSOR = 7
+_DENSE_TENSOR, _TENSOR_ARRAY = 7, 13
 _PADDLE_3 = 3_000_000  # as a file records its release. A build from source writes 0
 _UNSAVED = {9, 10, 17}  # the feed and fetch lists, and raw pointers: persistable, but not in the weights file
 _CONTAINERS = {
     8: "selected rows", 13: "tensor array", 25: "string", 26: "strings", 27: "vocabulary", 29: "string",
     30: "sparse COO tensor", 31: "sparse CSR tensor",
 }  # fmt: skip
-_BLOCKS = {8, 10}
-_CONTROL_FLOW = {b"while", b"conditional_block", b"conditional_block_infer", b"recurrent", b"select_input"}
 # An attribute's field, by the number of its type.
 _SINGLE = {0: "i", 1: "f", 6: "b", 9: "l", 15: "float64"}
 _REPEATED = {3: "ints", 4: "floats", 7: "bools", 11: "longs", 12: "float64s"}
-_STRING, _STRINGS, _VAR, _VARS, _SCALAR, _SCALARS = 2, 5, 13, 14, 16, 17
+_STRING, _STRINGS, _BLOCK, _BLOCKS, _VAR, _VARS, _SCALAR, _SCALARS = 2, 5, 8, 10, 13, 14, 16, 17
 _LIST_ATTRIBUTES = {"axes", "dim", "ksize", "output_size", "repeat_times", "shape"}
 
 
@@ -40,19 +39,15 @@ def read_protobuf(data: bytes, label: str) -> Program:
         blocks, program.before_paddle_3 = desc.blocks, 0 < desc.version.version < _PADDLE_3
         if not blocks:
             raise ValueError("it holds no program" if data else "it is empty")
-        check_limit("ops", len(blocks[0].ops), label)
-        if flow := [desc.type.decode() for desc in blocks[0].ops if _is_control_flow(desc)]:
-            raise control_flow(label, flow)
-        ops = [_op(desc) for desc in blocks[0].ops]
-        _check_types(label, blocks[0].vars, ops)
-        _read_variables(program, blocks[0].vars)
-        _read_ops(program, ops)
+        check_limit("ops", sum(len(block.ops) for block in blocks), label)
+        ops = [[_op(desc) for desc in block.ops] for block in blocks]
+        variables = [variable for block in reversed(blocks) for variable in block.vars]
+        _check_types(label, variables, [op for listed in ops for op in listed])
+        _read_variables(program, variables)
+        _read_ops(program, ops[0])
+        program.ops = Blocks(program, ops).structured()
     program.require_outputs()
     return program
-
-
-def _is_control_flow(desc: Any) -> bool:
-    return desc.type in _CONTROL_FLOW or any(attr.type in _BLOCKS for attr in desc.attrs)
 
 
 def _check_types(label: str, variables: Iterable[Any], ops: Sequence[Op]) -> None:
@@ -72,6 +67,8 @@ def _read_variables(program: Program, variables: Iterable[Any]) -> None:
         name, tensor = variable.name.decode(), variable.type.dense.tensor
         if variable.type.type == _DENSE_TENSOR and tensor.data_type in DTYPES:
             program.types[name] = declared(DTYPES[tensor.data_type], tensor.dims)
+        if variable.type.type == _TENSOR_ARRAY:
+            program.types[name] = ARRAY
         if variable.persistable and variable.type.type not in _UNSAVED:
             if name not in program.types:
                 raise TrtxError(f"{program.label} has the weight {name!r}, which is not a dense tensor of numbers.")
@@ -114,6 +111,8 @@ def _value(attr: Any) -> object:
         return attr.s.decode(errors="replace")
     if kind == _STRINGS:
         return [text.decode(errors="replace") for text in attr.strings]
+    if kind in (_BLOCK, _BLOCKS):
+        return BlockNumbers((attr.block_idx,) if kind == _BLOCK else tuple(attr.blocks_idx))
     if kind == _VAR:
         return Variable((attr.var_name.decode(),), itemised=False, is_list=attr.name.decode() in _LIST_ATTRIBUTES)
     if kind == _VARS:

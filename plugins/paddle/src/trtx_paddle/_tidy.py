@@ -20,6 +20,7 @@ _BOOKKEEPING = re.compile(
 _BOOKKEEPING_OF = {
     "argsort": {"stable"},  # the converter's sort is always stable
     "cast": {"in_dtype"},
+    "create_array": {"dtype"},
     "gather": {"overwrite"},  # for the gradient
     "lookup_table": {"slot"},
     "lookup_table_v2": {"slot"},

@@ -28,7 +28,7 @@ class Names:
 
 def single_assignment(program: Program, names: Names) -> Program:
     """The last write keeps the variable's name, unless an input or a weight that is read has it."""
-    ops = [_without_state(op, program) for op in program.ops]
+    ops = [without_state(op, program) for op in program.ops]
     writes_left = Counter(name for op in ops for name in set(op.writes))
     types, weights = dict(program.types), dict(program.weights)
     current: dict[str, str] = {}
@@ -71,7 +71,7 @@ def _item_assignments(program: Program) -> dict[str, Write]:
     return writes
 
 
-def _without_state(op: Op, program: Program) -> Op:
+def without_state(op: Op, program: Program) -> Op:
     def is_state(slot: str, names: tuple[str, ...]) -> bool:
         unchanged = slot == "OutScale" and (names == op.inputs.get("InScale") or names == op.inputs.get("Scale"))
         return unchanged or (slot in _TRAINING_STATE and names[0] in program.weights)

@@ -67,6 +67,10 @@ class Spellings:
         outputs = dict(zip(_padded(spelling.results, len(results), "Result"), results, strict=False))
         return Op(spelling.type, inputs, outputs, attrs)
 
+    def regions(self, kind: str) -> Sequence[str]:
+        converter = self._converters.get(self._find(kind).type)
+        return converter.schema.regions if converter else ()
+
     def _find(self, kind: str) -> _Spelling:
         plain = kind.removesuffix("_")
         if text := self._texts.get(kind) or self._texts.get(plain):
