@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from trtx._ir import forms
 from trtx._ir.catalog import Catalog
+from trtx._ir.control import check_turns, repeat, takes_then
 from trtx._ir.converter import accepted
 from trtx._ir.forms import Computes
 from trtx._ir.fusion import Address, BoundFusion, Chip, FusedLaunch, Fuser, Fusion, Stopwatch
@@ -16,6 +17,8 @@ from trtx._ir.traits import (
     Affine,
     Carries,
     Competes,
+    Copies,
+    Expands,
     Expects,
     Fills,
     Filter,
@@ -29,10 +32,13 @@ from trtx._ir.traits import (
     Pointwise,
     Random,
     Rectifies,
+    RowSlots,
     ScaleAndShift,
     Smooth,
+    Squeezes,
     Trait,
     Weighted,
+    WritesRow,
 )
 from trtx._ir.types import BFLOAT16, is_float
 from trtx._ir.value import Layout, Value
@@ -42,14 +48,29 @@ from trtx._model.race import FusionWarning
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
 from trtx._net.tf32 import tf32_override
 from trtx._passes.editor import Editor
+from trtx._passes.flow import Flow
 from trtx._passes.rewrites import Rewrite, rewrite
 from trtx._passes.terms import Term
+from trtx._passes.walk import Subgraph
 from trtx._plugins.devices import open_device
 from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import explain, is_dynamic
 from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore
-from trtx._program.program import EngineStep, FusedStep, HostStep, KernelStep, Overflow, Program, Status, raise_faults
+from trtx._program.program import (
+    Body,
+    BranchStep,
+    ControlStep,
+    EngineStep,
+    FusedStep,
+    HostStep,
+    KernelStep,
+    LoopStep,
+    Overflow,
+    Program,
+    Status,
+    raise_faults,
+)
 from trtx._program.settings import Range, Settings
 
 if TYPE_CHECKING:
@@ -69,7 +90,9 @@ __all__ = [
     "WITHIN_ONE",
     "Address",
     "Affine",
+    "Body",
     "BoundFusion",
+    "BranchStep",
     "Buffer",
     "Carries",
     "Catalog",
@@ -77,15 +100,19 @@ __all__ = [
     "Comparison",
     "Competes",
     "Computes",
+    "ControlStep",
+    "Copies",
     "Device",
     "DeviceKind",
     "Editor",
     "EngineStep",
     "Executable",
+    "Expands",
     "Expects",
     "Fills",
     "Filter",
     "Finding",
+    "Flow",
     "FusedLaunch",
     "FusedStep",
     "Fuser",
@@ -99,6 +126,7 @@ __all__ = [
     "KernelStore",
     "Launch",
     "Layout",
+    "LoopStep",
     "Magnitude",
     "MakesSizes",
     "Measures",
@@ -115,13 +143,16 @@ __all__ = [
     "Rectifies",
     "Registry",
     "Rewrite",
+    "RowSlots",
     "Run",
     "ScaleAndShift",
     "Scratch",
     "Settings",
     "Smooth",
+    "Squeezes",
     "Status",
     "Stopwatch",
+    "Subgraph",
     "Term",
     "Tolerance",
     "Trait",
@@ -129,9 +160,11 @@ __all__ = [
     "Value",
     "Weighted",
     "Workers",
+    "WritesRow",
     "accepted",
     "balance_filter",
     "blaming",
+    "check_turns",
     "compare",
     "evaluate",
     "explain",
@@ -151,9 +184,11 @@ __all__ = [
     "prepare",
     "raise_faults",
     "read_cases",
+    "repeat",
     "rewrite",
     "round_filter",
     "run_trial",
+    "takes_then",
     "tensorrt_version",
     "tf32_override",
     "to_trt",

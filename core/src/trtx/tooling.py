@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from trtx._ir.graph import all_ops, renamed
 from trtx._ir.printing import show_graph
 from trtx._ir.reference import evaluate_graph
 from trtx._ir.types import show_shape
 from trtx._lazy import lazy_exports
-from trtx._limits import check_limit
+from trtx._limits import check_limit, limit
 from trtx._memory import needing_memory
 from trtx._model.api import compile_fused, compile_with, open_built
 from trtx._model.inputs import check_names, choose_profile, host_array
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from trtx._cases.files import case_files, shipped_cases
     from trtx._cases.options import run_options
     from trtx._cli.output import columns, complain, say
-    from trtx._records.case import parse_shape
+    from trtx._records.case import op_table, parse_shape
 
 __all__ = [
     "BUILT_FILE",
@@ -40,6 +41,8 @@ __all__ = [
     "Measurable",
     "Racing",
     "UnexpectedShape",
+    "all_ops",
+    "renamed",
     "build",
     "case_files",
     "check_limit",
@@ -55,9 +58,11 @@ __all__ = [
     "host_array",
     "is_built_file",
     "leave_tf32",
+    "limit",
     "needing_memory",
     "open_built",
     "parse_bytes",
+    "op_table",
     "parse_shape",
     "read_built",
     "read_npy",
@@ -80,6 +85,6 @@ if not TYPE_CHECKING:  # a program that only runs models does not wait for pydan
             "_cases.files": "case_files shipped_cases",
             "_cases.options": "run_options",
             "_cli.output": "columns complain say",
-            "_records.case": "parse_shape",
+            "_records.case": "op_table parse_shape",
         },
     )

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Size, Tensor, converter
-from trtx.ext import Fills
+from trtx import Array, Draw, Net, Size, Tensor, TensorType, converter
+from trtx.ext import Fills, RowSlots, WritesRow
 from trtx_index._arguments import from_front, integers
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SET_VALUE, Span, Window, example_window
 
@@ -114,7 +114,23 @@ def _fillers(*inputs: object, **attrs: Any) -> list[float]:
     return [number for name in _VALUE_LISTS for number in attrs[name]]
 
 
-@converter("set_value", reference=set_value_reference, examples=_examples, traits=[Fills(_fillers)])
+def _row(x: TensorType, value: TensorType | None, *tensor_lists: Any, **attrs: Any) -> RowSlots | None:
+    """As in `x[:, i] = value`."""
+    starts, ends, steps = tensor_lists
+    step = [one.value for one in steps] if steps else attrs["steps"]
+    if (
+        not (value and starts and ends)
+        or len(attrs["axes"]) != 1
+        or attrs["none_axes"]
+        or np.ravel(step).tolist() != [1]
+    ):
+        return None
+    axis = from_front(attrs["axes"][0], x.ndim)
+    is_aligned = value.ndim == x.ndim - len(_dropped(x.ndim, attrs)) and _dropped(x.ndim, attrs) <= {axis}
+    return RowSlots("Input", "ValueTensor", "StartsTensorList", "EndsTensorList", axis) if is_aligned else None
+
+
+@converter("set_value", reference=set_value_reference, examples=_examples, traits=[Fills(_fillers), WritesRow(_row)])
 def set_value(
     net: Net, x: Tensor, given: Tensor | None = None, *tensor_lists: list[Tensor] | None, **attrs: Any
 ) -> Tensor:

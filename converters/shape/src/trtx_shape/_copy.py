@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter
-from trtx.ext import NO_LARGER, Carries, Computes, Measures, Moves, Pointwise, forms, is_float
+from trtx.ext import NO_LARGER, Carries, Computes, Copies, Measures, Moves, Pointwise, forms, is_float
 from trtx_shape._arguments import SAME_ELEMENTS, TYPE_LIMITS, VAR_TYPES, any_tensor, any_type, layer_type, numpy_type
 
 
@@ -19,7 +19,7 @@ def _copy(op: str) -> Converter:
         op,
         reference=copy_reference,
         examples=lambda draw: {"x": any_tensor(draw)},
-        traits=[Pointwise(), Moves(keeps_all=True), SAME_ELEMENTS],
+        traits=[Pointwise(), Moves(keeps_all=True), SAME_ELEMENTS, Copies()],
     )(lambda net, x: x)
 
 

@@ -7,18 +7,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, Unsupported, converter
-from trtx.ext import Computes, Moves, forms
+from trtx.ext import Computes, Moves, Squeezes, Trait, forms
 from trtx_shape._arguments import SAME_ELEMENTS, any_spelling, any_type, from_front, integers, number_type
 
 T = TypeVar("T")
 
 
 def _versions(
-    *ops: str, computes: Computes = SAME_ELEMENTS, **keywords: Any
+    *ops: str, computes: Computes = SAME_ELEMENTS, traits: Sequence[Trait] = (), **keywords: Any
 ) -> Callable[[Callable[..., Tensor]], list[Converter]]:
     """An op and its second version, which differs only by an output for training."""
     return lambda convert: [
-        converter(op, ignores=("XShape",), traits=[Moves(keeps_all=True), computes], **keywords)(convert) for op in ops
+        converter(op, ignores=("XShape",), traits=[Moves(keeps_all=True), computes, *traits], **keywords)(convert)
+        for op in ops
     ]
 
 
@@ -142,13 +143,15 @@ def _squeeze_examples(draw: Draw) -> dict[str, object]:
     "squeeze2",
     reference=squeeze_reference,
     examples=_squeeze_examples,
-    limits="A size to squeeze must be 1 throughout the shape range, or nowhere in it.",
+    traits=[Squeezes(lambda x, *, axes: squeezed_axes([1] * x.ndim, axes))],
 )
 def squeezes(net: Net, x: Tensor, *, axes: Sequence[int]) -> Tensor:
-    named = {x.axis(axis) for axis in axes}
-    for axis, (size, least) in enumerate(zip(x.shape, x.min_shape, strict=True)):
-        if size < 0 and least < 2 and (axis in named or not axes):
+    """Where a dynamic size can be 1, a branch has settled that. Its range may still run from 0 to more."""
+    for axis in squeezed_axes([1] * x.ndim, axes):
+        if x.shape[axis] < 0 and x.min_shape[axis] == 1:
             raise Unsupported(f"the size of axis {axis} can be 1 or not, which changes the rank of its result")
+        if x.shape[axis] < 0 and x.min_shape[axis] == 0:
+            net.require(~net.equal(x.size(axis), 1), f"the size of axis {axis} must not be 1")
     return x.squeeze(*squeezed_axes(x.shape, axes))
 
 

@@ -10,14 +10,14 @@ import numpy as np
 from trtx._cases.arrays import read_npy, read_npz
 from trtx._cases.values import draw, typed
 from trtx._errors import TrtxError
-from trtx._ir.graph import Graph, Op
+from trtx._ir.graph import Graph, Op, Region
 from trtx._ir.types import FLOAT32, FLOAT64, Array, DType, Shape, TensorType, show_shape
 from trtx._limits import check_limit
 from trtx._model.api import load
 from trtx._model.inputs import host_array
 from trtx._plugins.registry import Registry, installed
 from trtx._program.settings import Range
-from trtx._records.case import Case, Input, Weight, fits
+from trtx._records.case import Case, CaseOp, Input, Weight, fits
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def prepare(case: Case, precision: str = "fp32", *, seed: int = 0, registry: Reg
     """The graph and the seeded inputs of a case. Any `TrtxError` here means that the case is at fault."""
     registry = registry or installed()
     model = None if case.model is None else load(case.origin.locate(case.model), registry=registry)
-    ops = model.ops if model else [Op(op.type, op.inputs, op.outputs, op.attrs) for op in case.ops]
+    ops = model.ops if model else list(map(_op, case.ops))
     data = {} if case.data is None else read_npz(case.origin.locate(case.data))
     golden = {} if case.golden is None else read_npz(case.origin.locate(case.golden))
 
@@ -95,6 +95,11 @@ def prepare(case: Case, precision: str = "fp32", *, seed: int = 0, registry: Reg
         raise TrtxError("there is no tensor to compare. Set `outputs`.")
     golden = {name: values for name, values in golden.items() if name in outputs}
     return Prepared(graph.with_outputs(outputs), feeds, ranges, golden)
+
+
+def _op(op: CaseOp) -> Op:
+    regions = {name: Region.of(one.parameters, list(map(_op, one.ops)), one.results) for name, one in op.regions.items()}
+    return Op(op.type, op.inputs, op.outputs, op.attrs, regions)
 
 
 @contextmanager

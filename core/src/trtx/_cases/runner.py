@@ -17,7 +17,7 @@ from trtx._cases.prepare import Prepared, prepare
 from trtx._cases.trial import Trial
 from trtx._cases.values import typed
 from trtx._errors import TrtxError
-from trtx._ir.graph import Graph, needed_ops
+from trtx._ir.graph import Graph, all_ops, needed_ops
 from trtx._ir.types import FLOAT64, Array, is_float, show_shape
 from trtx._memory import needing_memory
 from trtx._model import api
@@ -67,9 +67,12 @@ def blank_result(trial: Trial, device: str, seed: int, status: Status, message: 
 
 
 def _suits_fp16(graph: Graph, feed: Arrays, registry: Registry) -> bool:
-    """Whether every tensor is within its range. A heavy op's partial sums need not be, so a graph with one may not."""
+    """Whether every tensor is within its range. A heavy op's partial sums need not be, so a graph with one may not.
+
+    Nor are the tensors in regions looked at.
+    """
     ops = needed_ops(graph.ops, graph.outputs)
-    if any(registry.converters[op.type].numerics == "heavy" for op in ops):
+    if any(registry.converters[op.type].numerics == "heavy" or op.regions for op in ops):
         return False
     tensors = [*graph.outputs, *(name for op in ops for name in op.reads)]
     try:
@@ -124,7 +127,7 @@ class _Attempt:
         try:
             tf32.claim(self._trial.precision, simulated=self._simulated)
             prepared = prepare(self._case, self._trial.precision, seed=self._seed, registry=self._registry)
-            if self._case.origin.shipped and any(op.type not in converters for op in prepared.graph.ops):
+            if self._case.origin.shipped and any(op.type not in converters for op in all_ops(prepared.graph.ops)):
                 raise _Verdict("skipped", "The model has an op that no installed package offers.")
             self._registry.require(prepared.graph.ops)
             settings = Settings.of(prepared.graph, shapes=prepared.ranges, **self._settings)

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from trtx._ir.fusion import Fusion
 
 Slots = Mapping[str, str | Sequence[str]]
-CAST, ENGINE, KERNEL, FUSED, HOST = OWN_OPS = "trtx.cast", "trtx.engine", "trtx.kernel", "trtx.fused", "trtx.host"
-"""The only op types that the core knows. Passes add them: a change of float type, and four that run their region."""
-
-
+CAST, ENGINE, KERNEL, FUSED, HOST = "trtx.cast", "trtx.engine", "trtx.kernel", "trtx.fused", "trtx.host"
+LOOP, BRANCH = CONTROL = "trtx.loop", "trtx.branch"
+OWN_OPS = CAST, ENGINE, KERNEL, FUSED, HOST, *CONTROL
+"""The only op types that the core knows. Passes add them: a change of float type, and others that run their regions."""
 UNTYPED = TensorType(object, ())
 """The type of a region's input, where that is not known."""
 
@@ -42,7 +42,7 @@ class Notes:
     origins: tuple["Op", ...] = ()
     no_layers: str = ""
     no_kernel: str = ""
-    site: Literal["layers", "kernel", "fused", "host"] = "layers"
+    site: Literal["layers", "kernel", "fused", "host", "flow"] = "layers"
     reason: str = ""
     dtype: DType | None = None
     passes_on: tuple[str, ...] = ()
@@ -127,12 +127,17 @@ def noted(op: Op, **notes: Any) -> Op:
 
 
 def renamed(op: Op, names: Mapping[str, str]) -> Op:
-    """The op with some of the tensors in its slots changed for others."""
+    """The op with some of its tensors changed for others. Those that a region captures can be only before `infer`."""
     inputs, outputs = (
         {slot: tuple(names.get(name, name) for name in tensors) for slot, tensors in side.items()}
         for side in (op.inputs, op.outputs)
     )
-    return replace(op, inputs=inputs, outputs=outputs)
+    regions = dict(op.regions)
+    for key, region in op.regions.items():
+        if new := {name: names[name] for name in region.captures if names.get(name, name) != name}:
+            ops = [renamed(one, new) for one in region.graph.ops]
+            regions[key] = Region.of(region.parameters, ops, [new.get(name, name) for name in region.results])
+    return replace(op, inputs=inputs, outputs=outputs, regions=regions)
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

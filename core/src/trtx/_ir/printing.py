@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trtx._ir.catalog import Catalog
-from trtx._ir.graph import CAST, Graph, Op
+from trtx._ir.graph import CAST, CONTROL, OWN_OPS, Graph, Op
 from trtx._ir.schema import Schema
 from trtx._ir.sizes import Dim, Symbolic, bounds_of
+from trtx._ir.value import Value
 
 _LISTED_ELEMENTS = 8
 
@@ -34,7 +35,7 @@ class _Sizes:
     """Gives each size that is computed from others a short name, since deep in a model its formula fills a line."""
 
     def __init__(self, graph: Graph) -> None:
-        shapes = (graph.values[name].shape for name in _tensors(graph) if name in graph.values)
+        shapes = (value.shape for value in _values(graph))
         sizes = {size for shape in shapes for size in shape if isinstance(size, Symbolic)}
         made = {one for size in list(sizes)[:1] for one in size.symbols.known.values() if isinstance(one, Symbolic)}
         held = (value.elements for value in graph.values.values() if value.constant is None)
@@ -70,26 +71,38 @@ class _Sizes:
                 yield f"size {size}, {known}"
 
 
-def _tensors(graph: Graph) -> Iterator[str]:
-    yield from graph.inputs
-    for op in graph.ops:
-        yield from op.writes
-        for region in op.regions.values():
-            yield from _tensors(region.graph)
+def _values(graph: Graph) -> Iterator[Value]:
+    names = (*graph.inputs, *(name for op in graph.ops for name in op.writes))
+    yield from (graph.values[name] for name in names if name in graph.values)
+    yield from (value for op in graph.ops for region in op.regions.values() for value in _values(region.graph))
 
 
 def _ops(graph: Graph, catalog: Catalog | None, sizes: _Sizes, indent: str) -> Iterator[str]:
     for op in graph.ops:
-        if op.regions:
+        if op.regions and (op.type in CONTROL or op.type not in OWN_OPS):
+            yield from _holder(op, graph, catalog, sizes, indent)
+        elif op.regions:
             yield f"{indent}{', '.join(op.writes)} = {op.type}({', '.join(op.reads)}){_remarks(op, graph)}"
+            yield from _ops(op.regions["body"].graph, catalog, sizes, indent + "    ")
         else:
             schema = catalog.converters[op.type].schema if catalog and op.type in catalog.converters else None
             known = (name for name in op.writes if name in graph.values or not graph.values)
             results = ", ".join(_tensor(graph, name, sizes) for name in known)
             arguments = ", ".join([*_slots(op, graph, schema), *_attributes(op, schema)])
             yield f"{indent}{results or ', '.join(op.writes)} = {op.type}({arguments}){_remarks(op, graph)}"
-        for region in op.regions.values():
-            yield from _ops(region.graph, catalog, sizes, indent + "    ")
+
+
+def _holder(op: Op, graph: Graph, catalog: Catalog | None, sizes: _Sizes, indent: str) -> Iterator[str]:
+    """A loop or a branch, with the parameters and results of each region."""
+    results = ", ".join(_tensor(graph, name, sizes) for name in op.writes)
+    attrs = (f"{name}={_literal(value)}" for name, value in op.attrs.items() if value not in (None, ()))
+    yield f"{indent}{results} = {op.type}({', '.join([*_slots(op, graph, None), *attrs])}){_remarks(op, graph)}"
+    for name, region in op.regions.items():
+        inner = region.graph
+        parameters = (_tensor(inner, one, sizes) if inner.values else one for one in region.parameters)
+        yield f"{indent}  {name}({', '.join(parameters)}):"
+        yield from _ops(inner, catalog, sizes, indent + "    ")
+        yield f"{indent}    give {', '.join(_operand(inner, one) for one in region.results)}"
 
 
 def _slots(op: Op, graph: Graph, schema: Schema | None) -> Iterator[str]:

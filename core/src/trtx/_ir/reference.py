@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from trtx._errors import TrtxError
+from trtx._ir.control import SIDES, repeat, takes_then
 from trtx._ir.converter import Converter
-from trtx._ir.graph import CAST, ENGINE, HOST, KERNEL, Graph, Op, needed_ops
+from trtx._ir.graph import BRANCH, CAST, CONTROL, ENGINE, HOST, KERNEL, Graph, Op, needed_ops
 from trtx._ir.random import KEY, key_of, key_step, lacks_key, with_key
 from trtx._ir.types import FLOAT32, FLOAT64, Array
 
 T = TypeVar("T")
+Evaluator = Callable[[Converter, Op, Callable[[str], Array]], dict[str, Array]]
 
 
 class OpError(TrtxError):
@@ -38,18 +40,18 @@ def blaming(op: Op) -> Iterator[None]:
 
 
 def evaluate(
-    converter: Converter, op: Op, lookup: Callable[[str], Array], converters: Mapping[str, Converter] | None = None
+    converter: Converter, op: Op, lookup: Callable[[str], Array], converters: Mapping[str, Converter] | None = None, evaluate_op: Evaluator | None = None
 ) -> dict[str, Array]:
     """One op's outputs by name. A random op with no key draws as under the seed 0.
 
-    `converters` are for the ops in its regions.
+    `converters` are for the ops in its regions, which `evaluate_op` runs as in `evaluate_graph`.
     """
     if lacks_key(op, converter):
         return evaluate(converter, with_key(op), lambda name: key_of(0) if name == KEY else lookup(name))
     arguments = converter.schema.arguments(op, lookup)
     attrs = converter.schema.attributes(op)
     with blaming(op), np.errstate(all="ignore"):
-        regions = _as_functions(op, lookup, converters or {})
+        regions = _as_functions(op, lookup, converters or {}, evaluate_op or evaluate)
         named = converter.named(op, converter.reference(*arguments, **attrs, **regions))
     results = {name: np.asarray(value) for name, value in named.items()}
     # NumPy promotes to float64 freely. Only a float64 input, or an attribute that names a type, can mean it.
@@ -64,7 +66,7 @@ def evaluate(
 
 
 def _as_functions(
-    op: Op, lookup: Callable[[str], Array], converters: Mapping[str, Converter]
+    op: Op, lookup: Callable[[str], Array], converters: Mapping[str, Converter], evaluate_op: Evaluator
 ) -> dict[str, Callable[..., list[Array]]]:
     """Each of the op's regions as a function from its parameters to its results."""
     captured = {name: lookup(name) for region in op.regions.values() for name in region.captures}
@@ -73,7 +75,7 @@ def _as_functions(
         if KEY in captured:
             captured[KEY] = captured[KEY] + key_step(op)
         inputs = {**captured, **bound_parameters(op, name, arguments)}
-        outputs = evaluate_graph(op.regions[name].graph, inputs, converters)
+        outputs = evaluate_graph(op.regions[name].graph, inputs, converters, evaluate_op)
         return [outputs[result] for result in op.regions[name].results]
 
     return {name: partial(run, name) for name in op.regions}
@@ -91,11 +93,25 @@ def missing_output(name: str, op: Op) -> TrtxError:
     return OpError(f"{op} does not compute its output slot {slot}, but tensor {name!r} is needed.")
 
 
+def _controlled(op: Op, values: Mapping[str, Array], converters: Mapping[str, Converter]) -> list[Array]:
+    given, attrs = [values[name] for name in op.inputs.get("X", ())], dict[str, Any](op.attrs)
+    if op.type == BRANCH:
+        side = op.regions[SIDES[not takes_then(given[0], attrs["axis"])]]
+        outputs = evaluate_graph(side.graph, values, converters)
+        return [outputs[name] for name in side.results]
+    body = op.regions["body"]
+
+    def turn(state: Sequence[Array]) -> dict[str, Array]:
+        return evaluate_graph(body.graph, {**values, **bound_parameters(op, "body", state)}, converters)
+
+    return repeat(str(op), given, turn, body.results, attrs["rows"])
+
+
 def evaluate_graph(
     graph: Graph,
     inputs: Mapping[str, Array],
     converters: Mapping[str, Converter],
-    evaluate_op: Callable[[Converter, Op, Callable[[str], Array]], dict[str, Array]] = evaluate,
+    evaluate_op: Evaluator = evaluate,
 ) -> dict[str, Array]:
     """The outputs of a graph, as loaded or after any pass, by its ops' references. Casts keep the precision."""
     ops = needed_ops(graph.ops, graph.outputs)
@@ -107,8 +123,10 @@ def evaluate_graph(
             values[op.writes[0]] = values[op.reads[0]]
         elif op.type in (ENGINE, KERNEL, HOST):
             values.update(evaluate_graph(op.regions["body"].graph, values, converters, evaluate_op))
+        elif op.type in CONTROL:
+            values.update(zip(op.writes, _controlled(op, values, converters), strict=True))
         elif op.regions:
-            values.update(evaluate(converters[op.type], op, values.__getitem__, converters))
+            values.update(evaluate(converters[op.type], op, values.__getitem__, converters, evaluate_op))
         else:
             values.update(evaluate_op(converters[op.type], op, values.__getitem__))
         for name in op.writes:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -42,6 +42,7 @@ Dim: TypeAlias = "int | Symbolic"
 class _Operation(NamedTuple):
     """`function` works on arrays, and has its extremes where each operand is at one of its `ends`."""
 
+    form: str
     function: Callable[..., Any]
     operands: Sequence[Number]
     ends: Callable[..., Sequence[Sequence[Any]]]
@@ -170,6 +171,47 @@ def from_data(number: Number) -> set[Symbolic]:
             parts.add(part)
             stack += part.operation.varying if part.operation else ()
     return {part for part in parts if not part.operation}
+
+
+def symbols_of(number: Symbolic) -> list[Symbolic]:
+    return [part for part in _parts(number) if not part.operation]
+
+
+def evaluated(number: Symbolic, values: Mapping[Symbolic, Array]) -> Array:
+    """At these values of its symbols, which are broadcast."""
+    return _evaluated(_parts(number), dict(values))
+
+
+def substituted(number: Number, known: dict[Symbolic, Number], for_symbol: Callable[[Symbolic], Number]) -> Number:
+    """With each part that is `known` replaced, and each other symbol too. What is worked out becomes known."""
+    if not isinstance(number, Symbolic):
+        return number
+
+    def new(operand: Number) -> Any:
+        return known[operand] if isinstance(operand, Symbolic) else operand
+
+    for part in _parts(number, but=known):
+        if not (operation := part.operation):
+            known[part] = for_symbol(part)
+        elif all(new(operand) is operand for operand in operation.varying):
+            known[part] = part
+        elif part.offset and part.offset[0] in known:
+            known[part] = add(new(part.offset[0]), part.offset[1])
+        elif operation.function is np.multiply:
+            known[part] = multiply(*map(new, operation.operands))
+        else:
+            known[part] = _apply(operation.form, operation.function, *map(new, operation.operands), ends=operation.ends)
+    return known[number]
+
+
+def _parts(number: Symbolic, but: Container[Symbolic] = ()) -> list[Symbolic]:
+    """The number and all that it follows from, each after its operands."""
+    parts, stack = set[Symbolic](), [number]
+    while stack:
+        if (part := stack.pop()) not in parts and part not in but:
+            parts.add(part)
+            stack += part.operation.varying if part.operation else ()
+    return sorted(parts, key=lambda part: part.serial)
 
 
 def move(symbol: Symbolic, point: int, value: int) -> None:
@@ -355,7 +397,7 @@ def _apply(
     *operands: Number,
     ends: Callable[..., Sequence[Sequence[Any]]] = lambda *bounds: bounds,
 ) -> Any:
-    operation = _Operation(function, operands, ends)
+    operation = _Operation(form, function, operands, ends)
     with np.errstate(all="ignore"):
         if not (varying := operation.varying):
             return _plain(function(*(np.array([operand]) for operand in operands))[0])

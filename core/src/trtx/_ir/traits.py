@@ -70,6 +70,47 @@ class Random(Trait):
 
 
 @dataclass(frozen=True)
+class Expands(Trait):
+    """Its converter takes a `Flow` in place of a `Net`, and writes the op as loops, branches and other ops."""
+
+
+@dataclass(frozen=True)
+class Copies(Trait):
+    """Its result is its input `X`, whatever that is."""
+
+
+@dataclass(frozen=True)
+class Squeezes(Trait):
+    """Its rank depends on whether some sizes of its first input are 1. `axes` takes `TensorType`s, and names those.
+
+    Where the range of shapes leaves that open, the op and those after it go into both sides of a branch.
+    """
+
+    axes: Callable[..., Sequence[int]]
+
+
+@dataclass(frozen=True)
+class RowSlots:
+    """The result is `whole`, with `row` at each position from `start` to before `end` of an axis. These are slots.
+
+    The bounds are one integer each, and are read as those of a slice are in Python.
+    """
+
+    whole: str
+    row: str
+    start: str
+    end: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class WritesRow(Trait):
+    """`read` takes `TensorType`s, and returns the op's `RowSlots`, or None. A loop then writes that row in place."""
+
+    read: Callable[..., RowSlots | None]
+
+
+@dataclass(frozen=True)
 class Smooth(Trait):
     """Its results are inexact whatever comes in, as those of `exp` are. So the last bit of an input cannot matter."""
 

@@ -14,7 +14,7 @@ from trtx._model.race import Race, has_regions
 from trtx._plugins.registry import Registry
 from trtx._program.builder import Progress, build
 from trtx._program.device import Device, Executable, RunsFused
-from trtx._program.program import EngineStep, Program
+from trtx._program.program import Program
 from trtx._program.settings import Settings
 from trtx._store.built import BuiltFile, write_built
 from trtx._store.cache import Cache, KernelShelf
@@ -100,8 +100,8 @@ class Recipe:
             return stored
         fresh = self.plan()
         plans = iter(() if stored.fused else [step.plan for step in stored.engines])
-        steps = [replace(s, plan=next(plans, b"")) if isinstance(s, EngineStep) else s for s in fresh.steps]
-        return replace(fresh, steps=tuple(steps), tf32_override=stored.tf32_override)
+        revived = fresh.with_engines(lambda step: replace(step, plan=next(plans, b"")))
+        return replace(revived, tf32_override=stored.tf32_override)
 
     def kernel_store(self) -> KernelShelf:
         return KernelShelf(self.cache, self.environment)

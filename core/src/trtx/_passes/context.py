@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from trtx._ir.catalog import Catalog
 from trtx._ir.fusion import Fuser, Stopwatch
+from trtx._ir.graph import Op
 from trtx._ir.sizes import Symbols
 from trtx._ir.value import Value
 from trtx._passes.guesses import Guesses
@@ -21,6 +22,7 @@ class Context:
         proven: The results of ops' layers, by all that decides them, since a model repeats its ops many times.
         fusers: Those that the `fuse` pass asks, with the `stopwatch`. By default none.
         spared: The loaded ops that are not to be fused, as `str(op)`.
+        holders: The loops and branches that the graph lies in, from the outermost on.
     """
 
     settings: Settings
@@ -32,6 +34,7 @@ class Context:
     stopwatch: Stopwatch | None = None
     spared: frozenset[str] = frozenset()
     guesses: Guesses = field(default_factory=Guesses)
+    holders: tuple[Op, ...] = ()
     symbols: Symbols = field(init=False)
 
     def __post_init__(self) -> None:

@@ -42,7 +42,7 @@ class Editor:
         self.pending: deque[Op] = deque()
         self._graph, self._context, self._catalog = graph, context, context.catalog
         self._values, self._weights, self._outputs = dict(graph.values), dict(graph.weights), set(graph.outputs)
-        self._exact = exact_tensors(graph, context.catalog)
+        self._exact = exact_tensors(graph, context.catalog, graph.outputs if context.holders else ())
         self._place: dict[Op, int] = {}
         self._writer: dict[str, Op] = {}
         self._readers: dict[str, dict[Op, None]] = defaultdict(dict)
@@ -52,7 +52,7 @@ class Editor:
 
     def __contains__(self, op: Op) -> bool:
         """Whether the op is in the graph, and can be edited."""
-        return op in self._place and op.notes.site != "host" and op.type not in self._catalog.overridden
+        return op in self._place and op.notes.site not in ("host", "flow") and op.type not in self._catalog.overridden
 
     def __getitem__(self, name: str) -> Term:
         return Term(self._catalog, name)

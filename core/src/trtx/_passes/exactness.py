@@ -1,9 +1,11 @@
 """Finds the tensors whose last bit can decide a later result: 41 / 41 is floored to 1, but 41 * (1 / 41) to 0."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from trtx._ir.catalog import Catalog
-from trtx._ir.graph import Graph, Op, only_measures
+from trtx._ir.graph import CONTROL, Graph, Op, only_measures
 from trtx._ir.traits import Jumps, Measures, Smooth
 from trtx._ir.types import FLOAT16, is_float
 from trtx._passes.magnitudes import Magnitudes
@@ -11,9 +13,9 @@ from trtx._passes.magnitudes import Magnitudes
 _FEW_TERMS = 8
 
 
-def exact_tensors(graph: Graph, catalog: Catalog) -> set[str]:
-    """Those that reach a jump through ops which can be exact."""
-    exact: set[str] = set()
+def exact_tensors(graph: Graph, catalog: Catalog, given: Iterable[str] = ()) -> set[str]:
+    """Those that reach a jump, or one of the `given`, through ops which can be exact."""
+    exact = set(given)
     for op in reversed(graph.ops):
         if jumps := catalog.trait(op, Jumps):
             exact.update(name for slot in jumps.only for name in op.inputs.get(slot, ()))
@@ -31,7 +33,7 @@ def _jumps(op: Op, graph: Graph, catalog: Catalog) -> bool:
         return False
     to_integers = any(not is_float(graph.values[name].dtype) for name in op.writes if name in graph.values)
     jumps = catalog.trait(op, Jumps)
-    return to_integers or bool(jumps and not jumps.only) or not catalog.converters[op.type].traits
+    return to_integers or bool(jumps and not jumps.only) or op.type in CONTROL or not catalog.converters[op.type].traits
 
 
 def _is_inexact(op: Op, graph: Graph, catalog: Catalog) -> bool:

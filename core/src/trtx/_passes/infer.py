@@ -1,4 +1,4 @@
-"""Gives each tensor its type and sizes, and finds which ops can become layers or kernels."""
+"""Gives the results of one op their types and sizes, and finds whether it can become layers or a kernel."""
 
 import logging
 import math
@@ -11,9 +11,8 @@ import numpy as np
 
 from trtx._errors import TrtxError, Unsupported
 from trtx._ir import sizes
-from trtx._ir.graph import OWN_OPS, Graph, Op, needed_ops, noted, renamed
-from trtx._ir.random import KEY, keyed
-from trtx._ir.reference import OpError, blaming, evaluate, missing_output
+from trtx._ir.graph import Op
+from trtx._ir.reference import OpError, blaming, evaluate
 from trtx._ir.sizes import CORNERS, OPT, POINTS, Dim, Symbolic
 from trtx._ir.traits import Pointwise, Weighted
 from trtx._ir.types import Array, TensorType
@@ -22,57 +21,12 @@ from trtx._limits import PastLimit
 from trtx._passes.context import Context
 from trtx._passes.layer_elements import MOST_ELEMENTS, numbers
 from trtx._passes.layer_shapes import Known
-from trtx._passes.measuring import Measurer
 from trtx._passes.sampling import Finder, Samples, Types, check_size, stand_ins
 from trtx._passes.tracing import trace
 from trtx._passes.trial import SizedByData, Trial
 
 _log = logging.getLogger("trtx.infer")
 Results = dict[str, Value]
-
-
-def infer(graph: Graph, context: Context) -> Graph:
-    """Give each tensor its type and sizes, and compute those that constants decide."""
-    graph = keyed(replace(graph, ops=needed_ops(graph.ops, graph.outputs)), context.catalog.converters)
-    ops = graph.ops
-    context.catalog.require(ops)
-    if graph.values or any(op.type in OWN_OPS for op in ops):
-        raise TrtxError("This graph has been through the passes already. Give the graph as it was loaded.")
-    values = {name: Value.of(weight) for name, weight in graph.weights.items()}
-    for name, type_ in graph.inputs.items():
-        if name == KEY:
-            values[name] = Value(type_.dtype, type_.shape)
-            continue
-        ranges = [profile[name] for profile in context.settings.profiles]
-        for range_ in ranges:
-            check_size(name, TensorType(type_.dtype, range_.max))
-        spans = [[(one.min[axis], one.opt[axis], one.max[axis]) for one in ranges] for axis in range(type_.ndim)]
-        shape = (context.symbols.of_input(f"{name}[{axis}]", span) for axis, span in enumerate(spans))
-        values[name] = Value(type_.dtype, tuple(shape))
-    outputs, constants = set(graph.outputs), set(graph.weights)
-    needed, inferred = outputs.union(*(op.reads for op in ops)), list[Op]()
-
-    def add(op: Op) -> None:
-        inference = Inference(op, values, context)
-        folds = outputs.isdisjoint(op.writes) and op.type not in context.settings.disable_ops
-        if folds and constants.issuperset(op.reads):
-            results = inference.constants()
-            constants.update(results)
-        else:
-            results = inference.results()
-        if inference.sized_by and all(map(measurer.can_measure, inference.sized_by)):
-            add(renamed(op, {name: measurer.measured(name, op) for name in inference.sized_by}))
-            return
-        for name in op.writes if results else ():  # an op may leave out a slot, but not one that is needed
-            if name in needed and name not in results:
-                raise missing_output(name, op)
-        values.update(results)
-        inferred.append(noted(op, no_layers=inference.no_layers, no_kernel=inference.no_kernel))
-
-    measurer = Measurer(inferred, values, context, add)
-    for op in ops:
-        add(noted(op, origins=(op,)))
-    return replace(graph, ops=needed_ops(inferred, graph.outputs), values=values)
 
 
 class Inference:
@@ -185,7 +139,7 @@ class Inference:
                 for axis, size in enumerate(shape)
             )
             seen = samples.elements(name) if elements is None else ()
-            results[name] = Value(type_.dtype, shape, _settled(elements, type_.dtype), seen=seen)
+            results[name] = Value(type_.dtype, shape, settled(elements, type_.dtype), seen=seen)
         return results
 
     def _known(self, name: str) -> Known:
@@ -261,7 +215,7 @@ def _may_mislead(size: Symbolic) -> bool:
     return bool(least == size.samples.max() or sizes.bounds_of(size)[0] < min(least, 2))
 
 
-def _settled(elements: Array | None, dtype: np.dtype[np.generic]) -> Array | None:
+def settled(elements: Array | None, dtype: np.dtype[np.generic]) -> Array | None:
     """As a constant, if no symbol is left in them."""
     if elements is None or any(isinstance(one, Symbolic) for one in elements.flat if elements.dtype == object):
         return elements

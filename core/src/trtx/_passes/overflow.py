@@ -53,7 +53,9 @@ def _may_overflow(graph: Graph, context: Context) -> set[str]:
             peaks.update({name: min(peaks.get(name, math.inf), HALF_MAX) for name in halves})
             continue
         found = magnitudes.after(op, lambda name: peaks.get(name, math.inf))
-        is_bounded = op.type != CAST and context.catalog.converters[op.type].numerics == "bounded"
+        is_bounded = (
+            op.type != CAST and op.notes.site != "flow" and context.catalog.converters[op.type].numerics == "bounded"
+        )
         fitting = max((peaks[name] for name in op.reads if peaks.get(name, math.inf) <= HALF_MAX), default=0)
         for name in op.writes:
             if name in graph.values and graph.values[name].dtype in (FLOAT16, FLOAT32):

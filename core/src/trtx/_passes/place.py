@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trtx._ir.graph import CAST, ENGINE, FUSED, HOST, KERNEL, UNTYPED, Graph, Op, Region, needed_ops
+from trtx._ir.graph import CAST, CONTROL, ENGINE, FUSED, HOST, KERNEL, UNTYPED, Graph, Op, Region, needed_ops
 from trtx._passes.context import Context
 from trtx._passes.partition import partition
 
@@ -22,7 +22,7 @@ def place(graph: Graph, context: Context) -> Graph:
             if isinstance(item, list):
                 ops = sorted(_with_repeated(needed_ops(ops, outputs), repeated), key=position.__getitem__)
             kind = ENGINE if isinstance(item, list) else KERNEL if item.notes.site == "kernel" else HOST
-            blocks.append(ops[0] if ops[0].type == FUSED else _block(kind, ops, outputs, graph))
+            blocks.append(ops[0] if ops[0].type in (FUSED, *CONTROL) else _block(kind, ops, outputs, graph))
             needed.update(blocks[-1].reads)
     return replace(graph, ops=blocks[::-1])
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trtx._errors import TrtxError
-from trtx._ir.graph import CAST, Graph, Notes, Op, noted, only_measures, renamed, unused_name
+from trtx._ir.graph import CAST, CONTROL, Graph, Notes, Op, noted, only_measures, renamed, unused_name
 from trtx._ir.traits import Expects
 from trtx._ir.types import FLOAT16, FLOAT32, DType
 from trtx._passes.context import Context
@@ -20,7 +20,7 @@ _ORDINARY = 4.0
 
 def choose_precision(graph: Graph, context: Context) -> Graph:
     """Give each op the float type that it computes in, and cast the tensors that pass from one type to another."""
-    if context.settings.dtype == FLOAT32:
+    if context.settings.dtype == FLOAT32 or any(_is_kept(op, context) for op in context.holders):
         return graph
     widths = _Widths(graph, context)
     values, casts, ops = dict(graph.values), dict[tuple[str, DType], str](), []
@@ -40,24 +40,31 @@ def choose_precision(graph: Graph, context: Context) -> Graph:
     return replace(graph, ops=ops, values=values)
 
 
+def _is_kept(op: Op, context: Context) -> bool:
+    names = {name for origin in op.notes.origins for name in (origin.type, *origin.writes)}
+    return not names.isdisjoint(context.settings.keep_fp32)
+
+
 class _Widths:
     """A need for fp32 spreads through plain ops: backwards from where it arises, and forwards from any wide op.
 
-    Bounded ops end it. So do heavy ones, unless what they read is known to lie beyond fp16's range.
+    Bounded ops end it. So do heavy ones, unless what they read is known to lie beyond fp16's range. What
+    enters or leaves a loop or a branch needs fp32, since state may add up small steps, or start at an infinity.
     """
 
     def __init__(self, graph: Graph, context: Context) -> None:
         self._graph, self._context, self._catalog = graph, context, context.catalog
+        self._ops = [op for op in graph.ops if op.type not in CONTROL]
         self._narrow = context.settings.dtype
         self._magnitudes = Magnitudes(graph, context.catalog)
         self._exact = {
             *graph.outputs,
-            *(n for op in graph.ops if op.notes.site == "host" for n in (*op.reads, *op.writes)),
+            *(n for op in graph.ops if op.notes.site in ("host", "flow") for n in (*op.reads, *op.writes)),
         }
         self._wide_ops: set[Op] = set()
-        self._wanted: set[str] = set()
+        self._wanted = set(graph.outputs if context.holders else ())
         self._huge: set[str] = set()
-        self._wide: set[str] = set()
+        self._wide = set(graph.inputs if context.holders else ())
         self._want_backwards(self._growing() if self._narrow == FLOAT16 else set())
 
     def is_adjustable(self, name: str) -> bool:
@@ -75,6 +82,9 @@ class _Widths:
 
     def decide(self, op: Op) -> DType:
         """The type that the op computes in, which it passes on to its results. Ops come in order."""
+        if op.type in CONTROL:
+            self._wide.update(op.writes)
+            return FLOAT32
         converter = self._catalog.converters[op.type]
         results = list(filter(self.is_adjustable, op.writes))
         if op.notes.site == "kernel" and self._narrow == FLOAT16:  # nothing would notice an overflow in its results
@@ -96,10 +106,9 @@ class _Widths:
         return FLOAT32
 
     def _want_backwards(self, growing: set[Op]) -> None:
-        kept = set(self._context.settings.keep_fp32)
-        for op in reversed(self._graph.ops):
+        for op in reversed(self._ops):
             converter = self._catalog.converters[op.type]
-            is_kept = any(not kept.isdisjoint((origin.type, *origin.writes)) for origin in op.notes.origins)
+            is_kept = _is_kept(op, self._context)
             wanted = not self._wanted.isdisjoint(op.writes) and converter.numerics != "heavy"
             huge = not self._huge.isdisjoint(op.writes)
             declared = any(slot in op.inputs or slot in op.outputs for slot in converter.wide)
@@ -117,7 +126,7 @@ class _Widths:
         """The ops that are likely to leave fp16's range, or could from inputs of a likely size."""
         likely: dict[str, float] = {}
         growing = set()
-        for op in self._graph.ops:
+        for op in self._ops:
             peaks = self._magnitudes.after(op, lambda name: likely.get(name, _LIKELY))
             unchanged = max((likely.get(name, _LIKELY) for name in op.reads), default=_LIKELY)
             most = math.inf if self._catalog.converters[op.type].numerics == "plain" else _LIKELY

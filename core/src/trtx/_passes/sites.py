@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trtx._ir.graph import Graph, Op, noted, only_measures
+from trtx._ir.graph import CONTROL, Graph, Op, noted, only_measures
 from trtx._ir.sizes import OPT
 from trtx._passes.context import Context
 from trtx._passes.partition import partition
@@ -10,10 +10,10 @@ from trtx._passes.partition import partition
 
 def fall_back(graph: Graph, context: Context) -> Graph:
     """Send to the host the ops that cannot run on the device, or that the user wants there."""
-    least = context.settings.min_subgraph_size
+    least = 0 if context.holders else context.settings.min_subgraph_size
     host = {op: reason for op in graph.ops if (reason := _why_on_host(op, context))}
     for group in partition(graph.ops, host):
-        if isinstance(group, list) and len(group) < least:
+        if isinstance(group, list) and len(group) < least and all(op.type not in CONTROL for op in group):
             host.update(dict.fromkeys(group, f"its group has {len(group)} ops, fewer than min_subgraph_size = {least}"))
     return replace(graph, ops=[noted(op, site="host", reason=host[op]) if op in host else op for op in graph.ops])
 
@@ -37,7 +37,7 @@ def _why_on_host(op: Op, context: Context) -> str:
 
 
 def _as_kernel(op: Op, graph: Graph, context: Context) -> bool:
-    if op.notes.site == "host":
+    if op.notes.site != "layers":
         return False
     if op.notes.no_layers:
         return True

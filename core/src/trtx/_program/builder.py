@@ -19,7 +19,7 @@ def build(program: Program, settings: Settings, progress: Progress | None = None
         if progress:
             progress(f"Building engine {number} of {len(engines)} ({len(step.ops)} ops)")
         built[id(step)] = replace(step, plan=_compile(step, settings, portable=portable))
-    return replace(program, steps=tuple(built.get(id(s), s) for s in program.steps), tf32_override=tf32.tf32_setting())
+    return replace(program.with_engines(lambda step: built[id(step)]), tf32_override=tf32.tf32_setting())
 
 
 def _compile(step: EngineStep, settings: Settings, *, portable: bool) -> bytes:

@@ -1,10 +1,11 @@
 """A compiled graph: the steps that a device runs in order."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from trtx._errors import TrtxError
+from trtx._ir.control import Row
 from trtx._ir.graph import Op
 from trtx._ir.random import KEY, key_of
 from trtx._ir.types import Array, DType, Shape, show_shape
@@ -138,7 +139,55 @@ class FusedStep:
         return f"The fused region of {self.ops[0]}{more}"
 
 
-Step = EngineStep | KernelStep | FusedStep | HostStep
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A region as a program of its own. Its inputs are its `parameters`, and outer tensors under their own names."""
+
+    program: "Program"
+    parameters: tuple[str, ...]
+    results: tuple[str, ...]
+
+    @property
+    def captures(self) -> tuple[str, ...]:
+        return tuple(name for name in self.program.inputs if name not in self.parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class ControlStep:
+    """A step that runs other programs. `trtx.ext.repeat` and `takes_then` say what each kind computes.
+
+    Attributes:
+        operands: A loop's first state, or a branch's condition.
+        ops: The loaded op that it stands for, as `str(op)`.
+        guards: For each profile, the ranges that later steps take for granted of its outputs.
+    """
+
+    operands: tuple[str, ...]
+    outputs: tuple[str, ...]
+    ops: tuple[str, ...]
+    bodies: tuple[Body, ...]
+    guards: tuple[Profile, ...]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.operands, *(name for body in self.bodies for name in body.captures)]))
+
+    def check(self, profile: int, shapes: Mapping[str, Shape]) -> None:
+        """To be called with the outputs' shapes before they are read. Let its error pass."""
+        _check_shapes(self.guards[profile], shapes)
+
+
+@dataclass(frozen=True, eq=False)
+class LoopStep(ControlStep):
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class BranchStep(ControlStep):
+    axis: int | None
+
+
+Step = EngineStep | KernelStep | FusedStep | HostStep | LoopStep | BranchStep
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,5 +230,31 @@ class Program:
     def fallbacks(self) -> list[HostStep]:
         return self._of(HostStep)
 
+    @property
+    def loops(self) -> list[LoopStep]:
+        return self._of(LoopStep)
+
+    @property
+    def branches(self) -> list[BranchStep]:
+        return self._of(BranchStep)
+
+    def all_steps(self) -> Iterator[Step]:
+        """Its steps, each followed by those of its bodies. The lists by kind hold these too."""
+        for step in self.steps:
+            yield step
+            for body in step.bodies if isinstance(step, ControlStep) else ():
+                yield from body.program.all_steps()
+
+    def with_engines(self, change: Callable[[EngineStep], EngineStep]) -> "Program":
+        """With each engine changed, in the order of `engines`."""
+
+        def changed(step: Step) -> Step:
+            if isinstance(step, ControlStep):
+                bodies = tuple(replace(body, program=body.program.with_engines(change)) for body in step.bodies)
+                return replace(step, bodies=bodies)
+            return change(step) if isinstance(step, EngineStep) else step
+
+        return replace(self, steps=tuple(map(changed, self.steps)))
+
     def _of(self, kind: type) -> list[Any]:
-        return [step for step in self.steps if isinstance(step, kind)]
+        return [step for step in self.all_steps() if isinstance(step, kind)]

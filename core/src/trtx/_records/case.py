@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PrivateAttr, StrictInt, model_validator
 
 from trtx._errors import TrtxError
+from trtx._ir.graph import Op
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -132,6 +134,36 @@ class CaseOp(Table):
     """Each slot's tensor, or list of tensors."""
     attrs: dict[str, JsonValue] = {}
     """The attributes that differ from their defaults."""
+    regions: dict[str, "CaseRegion"] = {}
+    """By name, the regions of an op such as `while` or `if`."""
+
+
+class CaseRegion(Table):
+    """Ops inside an op. They may read outer tensors."""
+
+    parameters: Names = ()
+    """The tensors that the op gives it."""
+    ops: tuple[CaseOp, ...] = ()
+    """Its ops."""
+    results: Annotated[Names, Field(min_length=1)]
+    """The tensors that it gives the op."""
+
+
+def op_table(op: Op) -> dict[str, Any]:
+    """The op as a case file holds it."""
+    regions = {
+        name: {"parameters": one.parameters, "ops": list(map(op_table, one.graph.ops)), "results": one.results}
+        for name, one in op.regions.items()
+    }
+    attrs = {name: _plain(value) for name, value in op.attrs.items() if value is not None}
+    table = {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "attrs": attrs}
+    return {**table, "regions": regions} if regions else table
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 class Tolerance(Table):

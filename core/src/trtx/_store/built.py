@@ -64,6 +64,7 @@ def _decode(path: Path, content: Any, blobs: BlobReader, *, plans: bool) -> Buil
         if program and (
             (program.inputs[: len(program.inputs) - program.is_random], program.outputs)
             != (tuple(graph.inputs), graph.outputs)
+            or any(len(step.guards) != len(settings.profiles) for step in (*program.loops, *program.branches))
             or any(len(step.profiles) != len(settings.profiles) for step in program.engines)
             or any(
                 len(step.guards) not in (0, len(settings.profiles)) for step in (*program.kernels, *program.fallbacks)

@@ -6,10 +6,24 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx._errors import TrtxError
+from trtx._ir.control import Row
 from trtx._ir.graph import Graph, Op, Region
 from trtx._ir.reference import blaming
 from trtx._ir.types import Array, DType, Shape, TensorType, is_float
-from trtx._program.program import Check, EngineStep, FusedStep, HostStep, KernelStep, Program, Status, Step
+from trtx._program.program import (
+    Body,
+    BranchStep,
+    Check,
+    ControlStep,
+    EngineStep,
+    FusedStep,
+    HostStep,
+    KernelStep,
+    LoopStep,
+    Program,
+    Status,
+    Step,
+)
 from trtx._program.settings import Range, Settings
 from trtx._store.container import BlobReader, Blobs
 
@@ -121,6 +135,8 @@ def decode_settings(data: Any, graph: Graph) -> Settings:
 
 
 def _encode_step(step: Step, blobs: Blobs) -> dict[str, Any]:
+    if isinstance(step, ControlStep):
+        return _encode_control(step, blobs)
     status = None if isinstance(step, HostStep) else step.status
     common = {"outputs": step.outputs, "ops": step.ops, "status": status and asdict(status)}
     if isinstance(step, FusedStep):
@@ -138,6 +154,35 @@ def _encode_step(step: Step, blobs: Blobs) -> dict[str, Any]:
     }
 
 
+def _encode_control(step: LoopStep | BranchStep, blobs: Blobs) -> dict[str, Any]:
+    bodies = [
+        {"program": encode_program(body.program, blobs), "parameters": body.parameters, "results": body.results}
+        for body in step.bodies
+    ]
+    own = {"rows": step.rows} if isinstance(step, LoopStep) else {"axis": step.axis}
+    names = {"operands": step.operands, "outputs": step.outputs, "ops": step.ops}
+    return {**names, "bodies": bodies, "guards": step.guards, **own}
+
+
+def _decode_control(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
+    bodies = tuple(
+        Body(decode_program(one["program"], blobs, plans=plans), _names(one["parameters"]), _names(one["results"]))
+        for one in data["bodies"]
+    )
+    common = (
+        _names(data["operands"]),
+        _names(data["outputs"]),
+        _names(data["ops"]),
+        bodies,
+        _decode_ranges(data["guards"]),
+    )
+    if "rows" not in data:
+        return BranchStep(*common, None if data["axis"] is None else _typed(data["axis"], int))
+    return LoopStep(
+        *common, tuple(Row(int(place), int(axis), str(start), str(end)) for place, axis, start, end in data["rows"])
+    )
+
+
 def _decode_ranges(data: Any) -> tuple[dict[str, Range], ...]:
     return tuple({name: Range(*map(_shape, range_)) for name, range_ in profile.items()} for profile in data)
 
@@ -148,6 +193,8 @@ def _decode_status(data: Any) -> Status:
 
 
 def _decode_step(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
+    if "bodies" in data:
+        return _decode_control(data, blobs, plans=plans)
     outputs, ops = _names(data["outputs"]), _names(data["ops"])
     status = _decode_status(data["status"]) if data["status"] else None
     if "fuser" in data:
@@ -204,13 +251,27 @@ def decode_program(data: Any, blobs: BlobReader, *, plans: bool = True) -> Progr
     return program
 
 
+def _check_control(step: LoopStep | BranchStep) -> None:
+    is_loop = isinstance(step, LoopStep)
+    rows = step.rows if isinstance(step, LoopStep) else ()
+    counts = [(len(body.parameters), len(body.results)) for body in step.bodies]
+    if counts != ([(len(step.operands), len(step.outputs) + 1)] if is_loop else [(0, len(step.outputs))] * 2):
+        raise ValueError("the bodies of a loop or a branch do not fit it")
+    if not step.ops or (len(step.operands) > len(step.outputs) if is_loop else len(step.operands) != 1):
+        raise ValueError("the inputs of a loop or a branch do not fit it")
+    for body in step.bodies:
+        named = {*body.results, *(name for row in rows for name in (row.start, row.end))}
+        if not named <= set(body.program.outputs) or any(not 0 <= row.place < len(body.parameters) for row in rows):
+            raise ValueError("a body lacks one of its results")
+
+
 def _check_flow(program: Program) -> None:
     """A device takes it on trust that each tensor is there, with a type and a range, when a step needs it."""
     defined = {*program.inputs, *program.constants}
     for step in program.steps:
         if not defined.issuperset(step.inputs):
             raise ValueError(f"a step reads the undefined tensor {min(set(step.inputs) - defined)!r}")
-        if not isinstance(step, HostStep) and not program.dtypes.keys() >= {*step.inputs, *step.outputs}:
+        if not isinstance(step, HostStep | ControlStep) and not program.dtypes.keys() >= {*step.inputs, *step.outputs}:
             raise ValueError("a tensor has no type")
         if isinstance(step, EngineStep):
             if any(profile.keys() != set(step.inputs) for profile in step.profiles):
@@ -219,6 +280,8 @@ def _check_flow(program: Program) -> None:
                 raise ValueError("a range has several ranks")
         elif isinstance(step, FusedStep):
             pass
+        elif isinstance(step, ControlStep):
+            _check_control(step)
         elif any(name not in step.outputs for guard in step.guards for name in guard):
             raise ValueError(f"{step.op} has a guard on a tensor that is not its own")
         elif not set(step.op.writes).issuperset(step.outputs):

@@ -9,7 +9,7 @@ import numpy as np
 import tomli_w
 
 from trtx import Op, TrtxError
-from trtx.tooling import write_atomically
+from trtx.tooling import op_table, write_atomically
 from trtx_deploy._files import write_npy, write_npz
 from trtx_deploy._windows import Judged
 
@@ -45,20 +45,9 @@ def write_case(judged: Judged, label: str, folder: Path) -> Path:
             for input_, type_ in job.graph.inputs.items()
         },
         "weights": weights,
-        "ops": list(map(_op_table, job.graph.ops)),
+        "ops": list(map(op_table, job.graph.ops)),
         "tolerance": {settings.precision: {"rel_l2": judged.deviations[judged.wrong[0]].bound}},
         "expect": {"fallback_ops": judged.fallback_ops},
     }
     write_atomically(folder / f"{name}.toml", [tomli_w.dumps({"case": [case]}).encode()])
     return folder / f"{name}.toml"
-
-
-def _op_table(op: Op) -> dict[str, Any]:
-    attrs = {name: _plain(value) for name, value in op.attrs.items() if value is not None}
-    return {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "attrs": attrs}
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Graph, Op, TensorType, TrtxError
+from trtx.tooling import renamed
 
 _PADDLE_TYPES = {"uint8": 20, "float16": 4, "float32": 5}
 
@@ -44,13 +45,9 @@ def image_input(graph: Graph, name: str, *, mean: float | Sequence[float], scale
         Op("elementwise_mul", {"X": stem + "centred", "Y": stem + "scale"}, {"Out": stem + "ready"}),
     ]
 
-    def rewired(op: Op) -> Op:
-        slots = {slot: [stem + "ready" if one == name else one for one in names] for slot, names in op.inputs.items()}
-        return Op(op.type, slots, op.outputs, op.attrs)
-
     return Graph(
         {**graph.inputs, name: TensorType(np.uint8, (batch, height, width, channels))},
-        [*preparation, *map(rewired, graph.ops)],
+        [*preparation, *(renamed(op, {name: stem + "ready"}) for op in graph.ops)],
         graph.outputs,
         {**graph.weights, **{stem + what: values for what, values in factors.items()}},
     )

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from trtx import Graph, Op, TensorType, TrtxError
+from trtx.ext import BranchStep, LoopStep
 from trtx.ext import EngineStep, HostStep, Planner, Program, Range, Registry, Value, graph_after, plan
-from trtx.tooling import columns, complain, has_regions, say, show_graph
+from trtx.tooling import all_ops, columns, complain, has_regions, say, show_graph
 from trtx_deploy._job import Job
 from trtx_deploy._words import counted, partition_words, region_words, size_words
 
@@ -48,7 +49,7 @@ def _model_report(job: Job) -> tuple[Report, Job]:
 def _planned(job: Job) -> tuple[Program, list[list[str]]]:
     """The program before fusing, and the ops of each region that a GPU may fuse."""
     planner = Planner(job.graph, job.settings, job.registry)
-    ops = planner.fuse().ops if has_regions(planner) else ()
+    ops = all_ops(planner.fuse().ops) if has_regions(planner) else ()
     regions = [list(dict.fromkeys(map(str, op.notes.origins))) for op in ops if op.notes.fusion]
     return planner.program(planner.graph), regions
 
@@ -82,11 +83,12 @@ def _usable(job: Job) -> tuple[Job, Report]:
     """The job on the part of the graph that can be converted, and what stands in the way of the rest."""
     graph = job.graph.with_outputs(job.graph.outputs)
     invalid = defaultdict(list)
-    for op in graph.ops:
+    for op in all_ops(graph.ops):
         for problem in _problems(op, job.registry) if op.type in job.registry.converters else ():
             invalid[op.type, problem].append(op)
-    unsupported = [op for op in graph.ops if op.type not in job.registry.converters]
-    obstacles = {*unsupported, *(op for ops in invalid.values() for op in ops)}
+    unsupported = [op for op in all_ops(graph.ops) if op.type not in job.registry.converters]
+    faulty = {*unsupported, *(op for ops in invalid.values() for op in ops)}
+    obstacles = {op for op in graph.ops if not faulty.isdisjoint(all_ops([op]))}
     usable = job.with_graph(_before(graph, obstacles)) if obstacles else job
     return usable, {
         "unsupported": Counter(op.type for op in unsupported),
@@ -101,13 +103,13 @@ def _built_report(job: Job) -> Report:
     assert job.built is not None
     stored = job.built.program
     report = _description(job, job, stored or plan(job.graph, job.settings, job.registry))
-    for row, step in zip(report["steps"], stored.steps if stored else (), strict=False):
-        if stored and isinstance(step, EngineStep):
+    for row, (step, program, _) in zip(report["steps"], _steps(stored) if stored else (), strict=False):
+        if isinstance(step, EngineStep):
             bindings = [
                 {
                     "name": name,
                     "mode": "input" if name in step.inputs else "output",
-                    "dtype": stored.dtypes[name].name,
+                    "dtype": program.dtypes[name].name,
                     "shapes": [str(profile[name]) for profile in step.profiles if name in profile],
                 }
                 for name in (*step.inputs, *step.outputs)
@@ -124,7 +126,7 @@ def _description(job: Job, shaped: Job, program: Program) -> Report:
     return {
         "version": 1,
         "model": str(job.path),
-        "op_types": dict(Counter(op.type for op in job.graph.ops).most_common()),
+        "op_types": dict(Counter(op.type for op in all_ops(job.graph.ops)).most_common()),
         "weight_bytes": sum(weight.nbytes for weight in job.graph.weights.values()),
         "inputs": {
             name: {**_type_row(type_), "ranges": [str(profile[name]) for profile in settings.profiles]}
@@ -148,9 +150,10 @@ def _description(job: Job, shaped: Job, program: Program) -> Report:
                 "ops": step.ops,
                 "inputs": step.inputs,
                 "outputs": step.outputs,
+                **({"within": within} if within else {}),
                 **({"reason": step.reason} if isinstance(step, HostStep) else {}),
             }
-            for step in program.steps
+            for step, _, within in _steps(program)
         ],
         "sampled": [],
         "unsupported": {},
@@ -159,15 +162,23 @@ def _description(job: Job, shaped: Job, program: Program) -> Report:
     }
 
 
+def _steps(program: Program, within: tuple[str, ...] = ()) -> Iterator[tuple[Any, Program, tuple[str, ...]]]:
+    """Each step, with its program and the names of the regions that it lies in."""
+    for step in program.steps:
+        yield step, program, within
+        if isinstance(step, LoopStep | BranchStep):
+            for name, body in zip(["body"] if isinstance(step, LoopStep) else ["then", "otherwise"], step.bodies, strict=True):
+                yield from _steps(body.program, (*within, name))
+
+
 def _type_row(type_: TensorType | None) -> Report:
     return {"dtype": type_ and type_.dtype.name, "shape": type_ and type_.shape}
 
 
 def _output_values(job: Job) -> dict[str, Value]:
-    if any(
-        op.type not in job.registry.converters for op in job.graph.ops
-    ):  # a built file needs no packages to be shown
-        job = job.with_graph(_before(job.graph, {op for op in job.graph.ops if op.type not in job.registry.converters}))
+    lacking = {op for op in job.graph.ops if any(one.type not in job.registry.converters for one in all_ops([op]))}
+    if lacking:  # a built file needs no packages to be shown
+        job = job.with_graph(_before(job.graph, lacking))
     values = graph_after("infer", job.graph, job.settings, job.registry).values
     return {name: values[name] for name in job.graph.outputs if name in values}
 
@@ -292,8 +303,9 @@ def _setting_words(value: object) -> str:
 
 
 def _step_row(step: Report) -> tuple[str, str]:
+    kind = "".join(f"{region}: " for region in step.get("within", ())) + step["kind"]
     if step["kind"] == "engine":
-        return "engine", f"{counted(len(step['ops']), 'op')}, giving {', '.join(step['outputs'])}"
+        return kind, f"{counted(len(step['ops']), 'op')}, giving {', '.join(step['outputs'])}"
     if step["kind"] == "fused":
-        return "fused", f"{region_words(step['ops'])}, giving {', '.join(step['outputs'])}"
-    return step["kind"], ", ".join(step["ops"]) + (f" falls back, because {step['reason']}" if "reason" in step else "")
+        return kind, f"{region_words(step['ops'])}, giving {', '.join(step['outputs'])}"
+    return kind, ", ".join(step["ops"]) + (f" falls back, because {step['reason']}" if "reason" in step else "")

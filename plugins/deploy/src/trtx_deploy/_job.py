@@ -12,6 +12,7 @@ from typing import Any
 import trtx
 from trtx import Array, Graph, Model, TrtxError
 from trtx.ext import Range, Registry, Settings, installed, open_device
+from trtx.tooling import all_ops
 from trtx.tooling import (
     BuiltFile,
     Fusing,
@@ -71,7 +72,7 @@ class Job:
 
     def with_graph(self, part: Graph) -> "Job":
         """The same job on a part of its graph."""
-        names = {name for op in part.ops for name in (op.type, *op.writes)}
+        names = {name for op in all_ops(part.ops) for name in (op.type, *op.writes)}
         kept = [name for name in self.options.get("keep_fp32", ()) if name in names]
         return replace(self.with_options(keep_fp32=kept), graph=part, built=None)
 

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from trtx import Op
 from trtx.ext import Program
+from trtx.tooling import all_ops
 from trtx_deploy._windows import Judged, Windows
 
 Pieces = Sequence[Sequence[Op]]
@@ -30,19 +31,24 @@ def locate(windows: Windows, program: Program, *, beyond_rounding: bool, overflo
     found = _wrong_piece(windows, pieces, overflows=overflows)
     if found is None and beyond_rounding:
         found = _narrowed(windows, pieces, windows.graph.outputs)
-    return found and _fewest_ops(windows, found)
+    found = found and _fewest_ops(windows, found)
+    holders = (op for op in found.job.graph.ops if op.regions and op in windows.graph.ops) if found else ()
+    for inner, inner_program in (part for op in holders for part in windows.inside(op)):
+        if within := locate(inner, inner_program, beyond_rounding=False, overflows=overflows):
+            return within
+    return found
 
 
 def _pieces(ops: Sequence[Op], program: Program) -> Pieces:
     """The ops in order, cut wherever no rewrite has merged one before the cut with one after it."""
-    position = {str(op): index for index, op in enumerate(ops)}
+    position = {str(inner): index for index, op in enumerate(ops) for inner in all_ops([op])}
     merged = [labels for step in program.engines for labels in step.layers.values()]
     merged += [step.ops for step in (*program.kernels, *program.fallbacks)]
     reach: dict[int, int] = {}
     for labels in filter(None, merged):
         places = [position[label] for label in labels]
         reach[min(places)] = max(reach.get(min(places), 0), *places)
-    running = {label for step in program.steps for label in step.ops}
+    running = {label for step in program.all_steps() for label in step.ops}
     pieces: list[list[Op]] = [[]]
     furthest = 0
     for index, op in enumerate(ops):

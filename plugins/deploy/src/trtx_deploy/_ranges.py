@@ -77,7 +77,7 @@ def _peaks(job: Job) -> Mapping[str, float]:
     values, last_reader = {**graph.weights, **data}, {name: op for op in graph.ops for name in op.reads}
     peaks = _peaks_of(data)
     for op in graph.ops:
-        results = evaluate(job.registry.converters[op.type], op, values.__getitem__)
+        results = evaluate(job.registry.converters[op.type], op, values.__getitem__, job.registry.converters)
         peaks.update(_peaks_of(results))
         values.update(results)
         for name in {name for name in op.reads if last_reader[name] is op}:

@@ -1,13 +1,13 @@
 """Parts of a model, each run on the inputs that the reference gives it, and judged against what rounding explains."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtx import Array, Graph, Op, TensorType, TrtxError
-from trtx.ext import BFLOAT16, Random, Range, evaluate, graph_after, is_float
-from trtx.tooling import DEFAULT_RTOL, Fusing, choose_profile
+from trtx import Array, Converter, Graph, Op, TensorType, TrtxError
+from trtx.ext import BFLOAT16, Program, Random, Range, evaluate, graph_after, is_float, plan
+from trtx.tooling import DEFAULT_RTOL, Fusing, choose_profile, renamed
 from trtx_deploy._direct import quiet_fallbacks, raw_results
 from trtx_deploy._error import relative_error
 from trtx_deploy._job import Job
@@ -56,12 +56,14 @@ class Windows:
         """Why some parts could not be judged."""
         self._inferred = graph_after("infer", self.graph, self._settings, job.registry).values
         for op in self.graph.ops:
-            self.values.update(evaluate(job.registry.converters[op.type], op, self.values.__getitem__))
+            self.values.update(evaluate(job.registry.converters[op.type], op, self.values.__getitem__, job.registry.converters))
             if self.constants.issuperset(op.reads) and not job.registry.trait(op, Random):
                 self.constants.update(op.writes)
         # As inputs, sizes would send their readers to the host, and constants would escape being folded.
         from_sizes = {name for name, value in self._inferred.items() if value.elements is not None}
-        self._recomputed = (from_sizes | self.constants) - self.graph.weights.keys()
+        self.constants -= (arrays := {name for name, value in self.values.items() if value.dtype == object})
+        self._arrays = arrays
+        self._recomputed = (from_sizes | self.constants | arrays) - self.graph.weights.keys()
         self._writer = {name: op for op in self.graph.ops for name in op.writes}
         self._judged: dict[object, Judged] = {}
 
@@ -73,7 +75,7 @@ class Windows:
         """The tensors of these ops that the rest of the model needs."""
         own = set(ops)
         needed = {name for op in self.graph.ops if op not in own for name in op.reads}
-        needed -= self.constants if sizes else self._recomputed
+        needed -= self.constants | self._arrays if sizes else self._recomputed
         needed.update(self.graph.outputs)
         return [name for op in ops for name in op.writes if name in needed]
 
@@ -112,11 +114,34 @@ class Windows:
             return name + marker if cut else name
 
         ops = [
-            Op(op.type, {s: [source(n, op) for n in names] for s, names in op.inputs.items()}, op.outputs, op.attrs)
+            renamed(op, {name: source(name, op) for name in op.reads})
             for op in self.ancestors(piece_of, outputs)
         ]
         stands_for = {name + marker: name for name in self.values}
         return self._run(ops, outputs, stands_for, f"Trying {counted(len(pieces), 'piece')} side by side")
+
+    def inside(self, op: Op) -> Iterator[tuple["Windows", Program]]:
+        """Each of an op's regions as a model of its own, on the inputs of its last run. Tensor arrays are left out."""
+        converters, seen = self._job.registry.converters, dict[str, Array]()
+
+        def recording(converter: Converter, inner: Op, lookup: Callable[[str], Array]) -> dict[str, Array]:
+            results = evaluate(converter, inner, lookup)
+            seen.update({name: lookup(name) for name in inner.reads} | results)
+            return results
+
+        evaluate(converters[op.type], op, self.values.__getitem__, converters, recording)
+        for region in op.regions.values():
+            tensors = {name for name, value in seen.items() if value.dtype != object}
+            ops = [one for one in region.graph.ops if tensors.issuperset(one.reads) and not tensors.isdisjoint(one.writes)]
+            read, written = ({name for one in ops for name in getattr(one, side)} for side in ("reads", "writes"))
+            ends = {*region.results, *(name for one in region.graph.ops if one not in ops for name in one.reads)}
+            weights = {name: seen[name] for name in sorted(read - written) if name in self.constants}
+            data = {name: seen[name] for name in sorted(read - written) if name not in weights}
+            if outputs := sorted(ends & written):
+                inputs = {name: TensorType(value.dtype, value.shape) for name, value in data.items()}
+                job = self._job.with_graph(Graph(inputs, ops, outputs, weights)).with_options(shapes={})
+                job = replace(job, data=data, fallback="warn")
+                yield Windows(job, self._progress), plan(job.graph, job.settings, job.registry)
 
     def deviations(self, job: Job, actual: Mapping[str, Array]) -> dict[str, Deviation]:
         rounded, found = self.rounded_reference(job), {}
@@ -132,12 +157,17 @@ class Windows:
         """Each tensor as a right device might have it: with the precision's digits, but with no overflow."""
         bits = _BITS[self._settings.precision]
         values = {**job.graph.weights, **(job.data or {})}
+
+        def rounding(converter: Converter, op: Op, lookup: Callable[[str], Array]) -> dict[str, Array]:
+            results = evaluate(converter, op, lambda name: _rounded(lookup(name), bits))
+            return {name: _rounded(value, bits) for name, value in results.items()}
+
         for op in job.graph.with_outputs(job.graph.outputs).ops:
             results = {name: self.values[name] for name in op.writes if name in self.values}
             if self._recomputed.isdisjoint(op.writes):
                 operands = {name: _rounded(values[name], bits) for name in op.reads}
                 try:
-                    computed = evaluate(job.registry.converters[op.type], op, operands.__getitem__)
+                    computed = evaluate(job.registry.converters[op.type], op, operands.__getitem__, job.registry.converters, rounding)
                 except TrtxError:
                     computed = results  # rounding changed a count of boxes, say, and the shapes no longer agree
                 results = {name: _rounded(value, bits) for name, value in computed.items()}

@@ -24,7 +24,9 @@ def overflow_remedy(job: Job) -> str:
 def partition_words(program: Program) -> str:
     engines, kernels = counted(len(program.engines), "engine"), counted(len(program.kernels), "kernel")
     fused = f"{counted(len(program.fused), 'fused region')}, " * bool(program.fused)
-    return f"{engines}, {kernels}, {fused}{counted(len(program.fallbacks), 'op')} on the host"
+    loops = f"{counted(len(program.loops), 'loop')}, " * bool(program.loops)
+    branches = f"{len(program.branches):,} branch{'es' * (len(program.branches) > 1)}, " * bool(program.branches)
+    return f"{engines}, {kernels}, {fused}{loops}{branches}{counted(len(program.fallbacks), 'op')} on the host"
 
 
 def region_words(ops: Sequence[str]) -> str:

@@ -76,14 +76,14 @@ class _Walk:
         self._open: _Branch | None = None
 
     def run(self) -> list[Op]:
-        for self._now, op in enumerate(self._given):
+        for op in self._given:
             if op.type in _CONDITIONAL:
                 self._add_side(op)
             elif op.type == "select_input" and len(op.inputs["X"]) == 2:
                 self._add_selection(op)
             else:
                 self._add(self._loop(op) if op.type == "while" else self._plain(op))
-        self._now = len(self._given)
+            self._now += 1
         self._close()
         return self._ops
 

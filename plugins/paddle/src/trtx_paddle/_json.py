@@ -169,7 +169,9 @@ class _Reader:
         sides = dict(zip(("then", "otherwise"), map(self._block, regions), strict=True))
         written = list({value: None for _, own in sides.values() for value in own})
         blocks = {
-            name: Block.of((), side.ops, [*side.results, *(own.get(one) or _single(one) for one in written)], side.writes)
+            name: Block.of(
+                (), side.ops, [*side.results, *(own.get(one) or _single(one) for one in written)], side.writes
+            )
             for name, (side, own) in sides.items()
         }
         self._add_holder("if", {"Cond": condition.names}, blocks, results, written)

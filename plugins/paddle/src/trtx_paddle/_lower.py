@@ -84,7 +84,7 @@ class _Lowering:
         # Only the names of inputs matter: what is written to one of them gets a new name.
         inputs = dict.fromkeys((*block.parameters, *block.captures, *(() if outer.is_json else block.results)), ARRAY)
         inner = replace(outer, inputs=inputs, weights={}, ops=list(block.ops), outputs=list(block.results))
-        inner = single_assignment(replace(inner, writes=dict(block.writes)), self._names)
+        inner = single_assignment(replace(inner, writes=dict(block.writes)), self._names, in_block=True)
         known = Constants({own: constants[name] for own, name in block.captures.items() if name in constants})
         lowering = _Lowering(inner, self._names, known, self._registry)
         ops = lowering.run()

@@ -10,9 +10,7 @@ from trtx import Op, Region
 from trtx_paddle._program import rename
 
 
-def region_of(
-    parameters: Sequence[str], ops: Sequence[Op], results: Sequence[str], names: Mapping[str, str]
-) -> Region:
+def region_of(parameters: Sequence[str], ops: Sequence[Op], results: Sequence[str], names: Mapping[str, str]) -> Region:
     """The region, which reads each tensor of `names` under its new name."""
     same, kept = dict(names), []
     for op in ops:

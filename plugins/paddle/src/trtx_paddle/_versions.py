@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from trtx import Op
-from trtx_paddle._program import Program, Write, reads, rename, warn_of_state
+from trtx_paddle._program import Block, Program, Write, reads, rename, warn_of_state
 
 # Outputs that only training changes. Such an output is often the op's own weight, which a second op may read.
 _TRAINING_STATE = {"MeanOut", "VarianceOut", "OutState", "OutAccum", "DropoutState"}
@@ -26,7 +26,7 @@ class Names:
                 return fresh
 
 
-def single_assignment(program: Program, names: Names) -> Program:
+def single_assignment(program: Program, names: Names, *, in_block: bool = False) -> Program:
     """The last write keeps the variable's name, unless an input or a weight that is read has it."""
     ops = [without_state(op, program) for op in program.ops]
     writes_left = Counter(name for op in ops for name in set(op.writes))
@@ -47,13 +47,19 @@ def single_assignment(program: Program, names: Names) -> Program:
             written[name] = names.like(name) if writes_left[name] or name in program.inputs or name in weights else name
             if name in types:
                 types[written[name]] = types[name]
-            if name in op.reads or (op.type == "assign" and (name in current or name in seen)):  # not a mere reuse
+            is_write = name in op.reads or (op.type == "assign" and (name in current or name in seen))  # no mere reuse
+            if is_write and not _only_rebinds(op, in_block=in_block):
                 writes[written[name]] = Write(current.get(name, name), written[name])
         ops[index] = rename(op, current, written)
         current.update(written)
     outputs = [current.get(name, name) for name in program.outputs]
     program = replace(program, weights=weights, ops=ops, outputs=outputs, types=types)
     return replace(program, writes=writes if program.is_json else _item_assignments(program) | writes)
+
+
+def _only_rebinds(op: Op, *, in_block: bool) -> bool:
+    """Control flow passes its values on through variables, though the user's program writes into no tensor."""
+    return (in_block and op.type == "assign") or any(isinstance(value, Block) for value in op.attrs.values())
 
 
 def _item_assignments(program: Program) -> dict[str, Write]:

@@ -1,14 +1,15 @@
 """One op with its tensors and attributes, and the case that runs it."""
 
 import keyword
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Op
-from trtx.ext import evaluate
+from trtx import Array, Converter, Graph, Op
+from trtx.ext import Expands, evaluate, installed
+from trtx.tooling import evaluate_graph, op_table
 from trtx_scan._draw import Drawer, Drawn, Size
 from trtx_scan._signature import from_signature
 
@@ -72,8 +73,26 @@ class Program:
         return {**entry, "value": flat}
 
 
+@dataclass(frozen=True)
+class SeveralOps(Program):
+    """For an op that makes no sense alone, as one with regions or on tensor arrays. Its results are the last op's."""
+
+    ops: Sequence[Op]
+
+    def output_slots(self) -> dict[str, str | list[str]]:
+        return {"Out": list(self.ops[-1].writes)}
+
+    def reference(self, outputs: Mapping[str, str | list[str]], values: Mapping[str, Array]) -> dict[str, Array]:
+        graph = Graph({}, self.ops, self.ops[-1].writes, values)
+        return evaluate_graph(graph, {}, {**installed().converters, self.converter.op: self.converter})
+
+    def table(self, outputs: Mapping[str, str | list[str]]) -> Table:
+        return {**super().table(outputs), "ops": list(map(op_table, self.ops)), "outputs": list(self.ops[-1].writes)}
+
+
 def draw_program(converter: Converter, draw: Drawer) -> Program:
     arguments = dict(converter.examples(draw) if converter.examples else from_signature(converter, draw))
+    ops: Any = arguments.pop("ops") if converter.trait(Expands) else None
     tensors: dict[str, Drawn] = {}
 
     def register(name: str, given: object) -> str:
@@ -86,6 +105,8 @@ def draw_program(converter: Converter, draw: Drawer) -> Program:
         return name
 
     slots: dict[str, str | list[str]] = {}
+    for name in list(arguments) if ops else ():
+        register(name, arguments.pop(name))
     for slot in converter.schema.slots:
         given = arguments.pop(slot.parameter, None)
         if isinstance(given, list | tuple):
@@ -94,6 +115,9 @@ def draw_program(converter: Converter, draw: Drawer) -> Program:
             slots[slot.name] = register(slot.parameter, given)
 
     fixed = {id(size) for tensor in tensors.values() if tensor.constant for size in tensor.sizes}
+    if ops:
+        corners = _corners(tensors, fixed, draw) if draw.dynamic else {}
+        return SeveralOps(converter, draw.precision, {}, {}, tensors, corners, ops)
     attrs = {_spelled(name): _plain(value, fixed) for name, value in arguments.items() if value is not None}
     op = Op(converter.op, slots, {}, attrs)
     converter.schema.arguments(op, str)  # these two name what the description misspells or leaves out

@@ -11,7 +11,7 @@ from typing import Literal
 import tomlkit
 
 from trtx import Case, Converter, Op, Result, TrtxError
-from trtx.ext import Registry, Trial, installed, make_cases, run_trial
+from trtx.ext import Expands, Registry, Trial, installed, make_cases, run_trial
 from trtx.tooling import PRECISIONS
 from trtx_scan._program import Program, Table
 from trtx_scan._screen import screened
@@ -175,13 +175,14 @@ class Scan:
         """The case as it was run. Where no kernel takes part, the op must be one engine."""
         table = {**_named(self._converter.op, drawn, self._options), "expect": {"fallback_ops": 0}}
         result = self._attempt(table)
-        if result.kernels == result.fallback_ops == 0 and result.engines != 1:
+        if result.kernels == result.fallback_ops == 0 and result.engines != 1 and not self._converter.trait(Expands):
             table["expect"]["engines"] = 1
             result = self._attempt(table)
         return table, result
 
     def _attempt(self, table: Table) -> Result:
-        trial = Trial(make_cases(table)[0], table["precisions"][0], table["shapes"][0], audit=false_trait)
+        audit = None if self._converter.trait(Expands) else false_trait
+        trial = Trial(make_cases(table)[0], table["precisions"][0], table["shapes"][0], audit=audit)
         # Measuring would be slow, and a fused kernel that won would cover for the converter.
         return self._run(replace(trial, fusing="guessed" if self._options.kernels == "always" else "none"))
 

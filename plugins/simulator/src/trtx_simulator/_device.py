@@ -1,23 +1,30 @@
 """The device, which runs a program's steps in order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from trtx import Array, TrtxError
 from trtx.ext import (
+    Body,
+    BranchStep,
     Catalog,
+    ControlStep,
     EngineStep,
     FusedStep,
     HostStep,
     KernelStep,
     KernelStore,
+    LoopStep,
     Program,
     evaluate,
     is_float,
     raise_faults,
+    repeat,
+    takes_then,
     tensorrt_version,
 )
 from trtx.tooling import show_shape
@@ -54,7 +61,9 @@ class Simulation:
 
     def __init__(self, program: Program, registry: Catalog) -> None:
         self._program, self._registry = program, registry
-        self._evaluators = {step: _evaluator(step) for step in program.engines}
+        self._evaluators = {step: _evaluator(step) for step in program.steps if isinstance(step, EngineStep)}
+        bodies = (body for step in program.steps if isinstance(step, ControlStep) for body in step.bodies)
+        self._bodies = {body: Simulation(body.program, registry) for body in bodies}
         self._last_reader = {name: step for step in program.steps for name in step.inputs}
 
     def run(self, inputs: Mapping[str, Any], profile: int, *, stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,9 +74,12 @@ class Simulation:
         for step in program.steps:
             assert not isinstance(step, FusedStep)
             given = {name: values[name] for name in step.inputs}
-            results = (
-                self._engine(step, given, profile) if isinstance(step, EngineStep) else self._op(step, given, profile)
-            )
+            if isinstance(step, EngineStep):
+                results = self._engine(step, given, profile)
+            elif isinstance(step, ControlStep):
+                results = self._control(step, given, profile)
+            else:
+                results = self._op(step, given, profile)
             with np.errstate(over="ignore"):
                 for name in step.outputs:
                     values[name] = results[name].astype(program.dtypes.get(name, results[name].dtype), copy=False)
@@ -89,6 +101,24 @@ class Simulation:
 
     def close(self) -> None:
         self._evaluators.clear()
+        self._bodies.clear()
+
+    def _control(self, step: LoopStep | BranchStep, given: dict[str, Array], profile: int) -> dict[str, Array]:
+        operands = [given[name] for name in step.operands]
+
+        def run(body: Body, state: Sequence[Array] = ()) -> dict[str, Array]:
+            inputs = {**{name: given[name] for name in body.captures}, **dict(zip(body.parameters, state, strict=True))}
+            return self._bodies[body].run(inputs, profile, stream=None, out={})
+
+        if isinstance(step, LoopStep):
+            (body,) = step.bodies
+            last = repeat(step.ops[0], operands, partial(run, body), body.results, step.rows)
+        else:
+            body = step.bodies[not takes_then(operands[0], step.axis)]
+            last = list(map(run(body).__getitem__, body.results))
+        results = dict(zip(step.outputs, last, strict=True))
+        step.check(profile, {name: value.shape for name, value in results.items()})
+        return results
 
     def _engine(self, step: EngineStep, given: dict[str, Array], profile: int) -> dict[str, Array]:
         step.check(profile, {name: value.shape for name, value in given.items()})
@@ -106,7 +136,8 @@ class Simulation:
             for name, value in given.items()
         }
         try:
-            results = evaluate(self._registry.converters[step.op.type], step.op, wide.__getitem__)
+            converters = self._registry.converters
+            results = evaluate(converters[step.op.type], step.op, wide.__getitem__, converters)
         except TrtxError as error:  # a rewrite may have made the op, so name the user's, as the GPU does
             raise type(error)(str(error).replace(str(step.op), step.ops[0], 1)) from error
         if missing := [name for name in step.outputs if name not in results]:

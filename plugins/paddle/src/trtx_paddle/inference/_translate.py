@@ -8,6 +8,7 @@ from typing import Any
 from trtx import Graph, TrtxError
 from trtx.ext import Range, installed
 from trtx_paddle._load import load
+from trtx.tooling import all_ops
 from trtx_paddle.inference._enums import PrecisionType
 from trtx_paddle.inference._options import NO_CALIBRATION, Options
 from trtx_paddle.inference._range_file import read_ranges
@@ -33,9 +34,9 @@ def device(options: Options) -> str:
 def build_settings(options: Options, graph: Graph) -> dict[str, Any]:
     """The keywords that `trtx.compile` and `Settings.of` share, but for `shapes`."""
     precision = options.tensorrt_precision if options.tensorrt else options.gpu_precision
-    if precision is PrecisionType.Int8 and not any("quantize" in op.type for op in graph.ops):
+    if precision is PrecisionType.Int8 and not any("quantize" in op.type for op in all_ops(graph.ops)):
         raise TrtxError(f"PrecisionType.Int8 needs a quantised model, and this one is not. {NO_CALIBRATION}")
-    types, tensors = {op.type for op in graph.ops}, {name for op in graph.ops for name in op.writes}
+    types, tensors = {op.type for op in all_ops(graph.ops)}, {name for op in all_ops(graph.ops) for name in op.writes}
     kept = {name.removeprefix("pd_op.") for name in options.keep_fp32}
     disabled = {name.removeprefix("pd_op.") for name in options.disabled_ops if options.tensorrt}
     if unknown := (kept | disabled) - tensors - installed().converters.keys() - {"feed", "fetch"}:

@@ -1,0 +1,90 @@
+"""Reads from a loop's body how many turns it takes, and how often each writes to an array."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from trtx import Op, Region
+from trtx.ext import Flow, Subgraph
+from trtx.tooling import all_ops
+from trtx_flow._integers import INT64, combined, known, number
+from trtx_flow._packing import Item
+
+
+class Writes(NamedTuple):
+    """Of one turn to one array. If it `only_appends`, each turn lengthens the array by just so many."""
+
+    most: int
+    only_appends: bool
+
+
+class Turns(NamedTuple):
+    """Tensors that sizes decide: a bound on a loop's turns and, unless it may break off, their number."""
+
+    most: str
+    exact: str | None
+
+
+def count_writes(body: Region, place: int) -> Writes:
+    """A write that this does not find makes room for itself, which is right but slow."""
+    writers, name = _writers(body), body.results[place + 1]
+    most, only_appends = 0, True
+    while (op := writers.get(name)) and op.type == "write_to_array":
+        name, index = op.inputs["Array"][0], writers.get(op.inputs["I"][0])
+        only_appends &= index is not None and index.type == "lod_array_length" and index.reads == (name,)
+        most += 1
+    if op:
+        most = sum(one.type == "write_to_array" for one in all_ops(body.graph.ops))
+    return Writes(most, only_appends and name == body.parameters[place])
+
+
+def count_turns(flow: Flow, body: Subgraph, condition: str, first: Sequence[Item]) -> Turns | None:
+    """For a loop that goes on only while a counter stays below a limit, as `for` over a range does."""
+    region, writers = body.region, _writers(body.region)
+    tests = list(_conjuncts(region.results[0], writers))
+    for test in (op for op in tests if op and op.type in ("less_than", "less_equal")):
+        counter = _uncast(test.inputs["X"][0], writers)
+        place = region.results[1:].index(counter) if counter in region.results[1:] else None
+        if place is None or (step := _step(flow, body, writers.get(counter), region.parameters[place])) < 1:
+            continue
+        start, limit = first[place], body.invariant(test.inputs["Y"][0])
+        if not (_is_size(flow, start) and _is_size(flow, limit)):
+            continue
+        span = combined(flow, "sub", number(flow, limit), number(flow, str(start)))
+        rounded = combined(flow, "add", span, step - (test.type == "less_than"))
+        most = combined(flow, "max", combined(flow, "floordiv", rounded, step), 1)
+        is_exact = len(tests) == 1 and flow.value(condition).elements is not None
+        return Turns(most, combined(flow, "mul", most, number(flow, condition)) if is_exact else None)
+    return None
+
+
+def _writers(region: Region) -> dict[str, Op]:
+    return {name: op for op in region.graph.ops for name in op.writes}
+
+
+def _conjuncts(name: str, writers: dict[str, Op]) -> Iterator[Op | None]:
+    if (op := writers.get(name)) and op.type == "logical_and":
+        for operand in op.reads:
+            yield from _conjuncts(operand, writers)
+    else:
+        yield op
+
+
+def _uncast(name: str, writers: dict[str, Op]) -> str:
+    op = writers.get(name)
+    return op.reads[0] if op and op.type == "cast" and op.attrs.get("out_dtype") == INT64 else name
+
+
+def _step(flow: Flow, body: Subgraph, op: Op | None, parameter: str) -> int:
+    """What the op adds to the parameter, or 0."""
+    if op and op.type == "scale" and op.reads == (parameter,):
+        attrs: dict[str, Any] = dict(op.attrs)
+        return int(attrs.get("bias", 0)) if attrs.get("scale", 1) == 1 else 0
+    if op and op.type == "elementwise_add" and op.inputs["X"] == (parameter,):
+        step = body.invariant(op.inputs["Y"][0])
+        return (known(flow, step) or 0) if _is_size(flow, step) else 0
+    return 0
+
+
+def _is_size(flow: Flow, item: Item | None) -> bool:
+    value = flow.value(item) if isinstance(item, str) and flow.knows(item) else None
+    return value is not None and value.elements is not None and value.elements.size == 1 and value.dtype.kind == "i"

@@ -1,0 +1,1 @@
+listing = reading = slicing = popping = branching = looping = None
