@@ -60,6 +60,7 @@ from trtx._program.device import Device, DeviceKind, Executable, Finding, Kernel
 from trtx._program.program import (
     Body,
     BranchStep,
+    Check,
     ControlStep,
     EngineStep,
     FusedStep,
@@ -96,6 +97,7 @@ __all__ = [
     "Buffer",
     "Carries",
     "Catalog",
+    "Check",
     "Chip",
     "Comparison",
     "Competes",

@@ -129,8 +129,8 @@ def join(flow: Flow, x: TensorArray, *, axis: int, use_stack: bool) -> tuple[str
     if isinstance(x, Listed) and x.items:
         items = [flow.op("unsqueeze2", item, axes=[axis]) for item in x.items] if use_stack else list(x.items)
         axis %= max(flow.value(items[0]).ndim, 1)
-        whole, sizes = flow.op("concat", items, axis=axis), [sizes_of(flow, one, axis, axis + 1) for one in items]
-        return whole, flow.op("cast", flow.op("concat", sizes), out_dtype=INT32)
+        sizes = flow.op("concat", [sizes_of(flow, item, axis, axis + 1) for item in items])
+        return flow.op("concat", items, axis=axis), flow.op("cast", sizes, out_dtype=INT32)
     array = stacked(flow, x)
     rank = flow.value(array.rows).ndim - (not use_stack)
     if not -rank <= axis < rank:

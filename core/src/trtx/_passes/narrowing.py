@@ -60,8 +60,7 @@ def mapped(value: Value, change: Callable[[Number], Number]) -> Value:
     """With each of its symbols changed."""
     elements = value.elements
     if elements is not None and value.constant is None:
-        elements = np.empty(elements.shape, object)
-        elements.flat = [change(number) for number in np.ravel(value.elements)]
+        elements = np.array([change(number) for number in elements.flat], object).reshape(elements.shape)
     shape = tuple(new if isinstance(new := change(size), Symbolic) else int(new) for size in value.shape)
     return replace(value, shape=shape, elements=settled(elements, value.dtype), seen=())
 

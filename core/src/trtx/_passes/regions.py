@@ -51,7 +51,7 @@ def cut(region: Region, parameters: Sequence[str], outputs: Sequence[str]) -> Re
 def _branch(op: Op, needed: Collection[str]) -> Op:
     places = [place for place, name in enumerate(op.writes) if name in needed]
     regions = {name: cut(side, (), [side.results[place] for place in places]) for name, side in op.regions.items()}
-    return replace(op, outputs={"Out": [op.writes[place] for place in places]}, regions=regions)
+    return replace(op, outputs={"Out": tuple(op.writes[place] for place in places)}, regions=regions)
 
 
 def _loop(op: Op, needed: Collection[str]) -> Op:
@@ -67,7 +67,7 @@ def _loop(op: Op, needed: Collection[str]) -> Op:
         state = read
     inputs, written = [op.inputs["X"][place] for place in state], [op.writes[place] for place in places]
     region = cut(body, [parameters[place] for place in state], outputs)
-    return replace(op, inputs={"X": inputs}, outputs={"Out": written}, regions={"body": region})
+    return replace(op, inputs={"X": tuple(inputs)}, outputs={"Out": tuple(written)}, regions={"body": region})
 
 
 def _used(graph: Graph) -> set[str]:

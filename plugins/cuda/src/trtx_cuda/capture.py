@@ -15,9 +15,14 @@ from trtx_cuda.driver import Handle, checked
 from trtx_cuda.streams import Stream
 
 _NODE = bindings.CUgraphNodeType
-_SELF_CONTAINED = (_NODE.CU_GRAPH_NODE_TYPE_KERNEL, _NODE.CU_GRAPH_NODE_TYPE_MEMSET, _NODE.CU_GRAPH_NODE_TYPE_EMPTY)
+_SELF_CONTAINED = (
+    _NODE.CU_GRAPH_NODE_TYPE_KERNEL,
+    _NODE.CU_GRAPH_NODE_TYPE_MEMSET,
+    _NODE.CU_GRAPH_NODE_TYPE_EMPTY,
+    _NODE.CU_GRAPH_NODE_TYPE_CONDITIONAL,
+)
 # So that other threads, and finalizers on this one, may go on allocating and freeing.
-_RELAXED = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+RELAXED = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 class CapturedGraph(Handle):
@@ -41,18 +46,22 @@ def capture(stream: Stream, enqueue: Callable[[Stream], None]) -> CapturedGraph 
     if not stream.gpu.green_context:
         return None
     complete = False
-    checked(bindings.cuStreamBeginCapture(stream.handle, _RELAXED))
+    checked(bindings.cuStreamBeginCapture(stream.handle, RELAXED))
+    stream.captured = bodies = list[Any]()
     try:
         enqueue(stream)
         complete = True
     except (TrtxError, RuntimeError, pycuda.Error):
         pass  # the caller queues the work directly, where a real fault shows again
     finally:
+        stream.captured = None
         failed, graph = bindings.cuStreamEndCapture(stream.handle)
     if failed:
         return None
     failed, executable = bindings.cuGraphInstantiate(graph, 0) if complete else (True, None)
-    nodes = bindings.cuGraphGetNodes(graph, bindings.cuGraphGetNodes(graph)[2])[1]
+    nodes = [
+        node for one in (graph, *bodies) for node in bindings.cuGraphGetNodes(one, bindings.cuGraphGetNodes(one)[2])[1]
+    ]
     self_contained = all(bindings.cuGraphNodeGetType(node)[1] in _SELF_CONTAINED for node in nodes)
     bindings.cuGraphDestroy(graph)
     captured = None if failed else CapturedGraph(executable, stream, self_contained=self_contained)

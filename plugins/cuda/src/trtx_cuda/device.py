@@ -61,8 +61,9 @@ class CudaExecutable:
             self._finalizer = gpu.finalize(self, _release, self._loaded, self._lane, self._account)
             try:
                 self._loaded.load(store, lent)
-                for index in self._loaded.engines:
-                    self._lane.stages.runner(index)  # TensorRT-RTX compiles its kernels when a context is made
+                for lane in self._lane.with_bodies():
+                    for index in lane.loaded.engines:
+                        lane.stages.runner(index)  # TensorRT-RTX compiles its kernels when a context is made
                 self._loaded.flush()
             except BaseException:
                 self._finalizer()
@@ -137,7 +138,7 @@ class CudaExecutable:
 
     def specialise(self) -> None:
         """TensorRT-RTX does not say when it has done, so this waits until the process's other threads are idle."""
-        if not any(engine.dynamic and engine.kernels for engine in self._loaded.engines.values()):
+        if not any(engine.dynamic and engine.kernels for engine in self._loaded.all_engines):
             return
         deadline = time.monotonic() + _SPECIALISING_SECONDS
         with self._gpu, self._lock:
@@ -152,12 +153,13 @@ class CudaExecutable:
             known = {step.plan for step in self._loaded.program.engines}
             is_known = known.issuperset(step.plan for step in program.engines)
             self._loaded.flush()
-            caches = [one.kernels for one in self._loaded.engines.values() if one.kernels and not is_known]
+            caches = [one.kernels for one in self._loaded.all_engines if one.kernels and not is_known]
             lent = max((cache.serialized() for cache in caches), key=len, default=b"")
         return CudaExecutable(self._gpu, program, self._loaded.registry, _Unchanged(self._store), lent)
 
     def memory_bytes(self) -> int:
-        return self._loaded.nbytes + sum(block.nbytes for block in self._lane.stages.buffers.blocks)
+        blocks = (block for lane in self._lane.with_bodies() for block in lane.stages.buffers.blocks)
+        return self._loaded.nbytes + sum(block.nbytes for block in blocks)
 
     def _last_call(self) -> Call:
         if self._last is None:

@@ -7,19 +7,25 @@ from typing import Any
 import numpy as np
 import pycuda.driver as pycuda
 
-from trtx.ext import HostStep, evaluate
+from trtx import Array
+from trtx.ext import BranchStep, HostStep, LoopStep, evaluate
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.backlog import Backlog, raise_earlier
 from trtx_cuda.call import Call, check_target
+from trtx_cuda.control import ControlRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import ALIGNMENT
-from trtx_cuda.placement import Placement
+from trtx_cuda.placement import Placement, UncapturedError
 from trtx_cuda.pools import DevicePool
 from trtx_cuda.shape_memory import Account
 from trtx_cuda.stage import Stage
 from trtx_cuda.stages import Stages
+from trtx_cuda.steering import steer
 from trtx_cuda.streams import Event, Stream
-from trtx_cuda.transfer import Transfers
+from trtx_cuda.transfer import Copy, Transfers
+
+Work = Placement | HostStep | ControlRunner
+"""One part of a call: a stage, an op on the host, or a loop or a branch that the host steers."""
 
 
 class Lane:
@@ -31,13 +37,25 @@ class Lane:
     def __init__(self, loaded: Loaded, account: Account) -> None:
         self.loaded, self._account = loaded, account
         self.stream = Stream(loaded.gpu)
-        self.stages = Stages(loaded, self.stream, account)
+        self._controls = {
+            index: ControlRunner(step, loaded, [Lane(body, account) for body in loaded.bodies[index]])
+            for index, step in enumerate(loaded.program.steps)
+            if isinstance(step, LoopStep | BranchStep)
+        }
+        self.stages = Stages(loaded, self.stream, account, self._controls)
         self.transfers = Transfers(loaded.gpu, self.stream)
         self._pool = DevicePool(loaded.gpu, self.stream)
         self.backlog = Backlog(loaded.gpu, self.stream, loaded.status_words * ALIGNMENT)
         self._event = Event()
 
-    def run(self, call: Call, trace: list[Placement | HostStep] | None = None) -> dict[str, Any]:
+    def with_bodies(self) -> list["Lane"]:
+        """Itself, and the lanes of its loops and branches."""
+        return [
+            self,
+            *(one for runner in self._controls.values() for lane in runner.lanes for one in lane.with_bodies()),
+        ]
+
+    def run(self, call: Call, trace: list[Work] | None = None) -> dict[str, Any]:
         """The outputs. What was run for them is added to `trace`."""
         if self.backlog.calls:
             self.backlog.settle()
@@ -50,9 +68,12 @@ class Lane:
                 if isinstance(work, HostStep):
                     self.evaluate(work, call)
                     index += 1
+                elif index in self._controls and not self.stages.at(index, call)[0].steps:
+                    self.steer(work := self._controls[index], call)
+                    index += 1
                 else:
                     work, index = self._run_stage(index, call)
-                if trace is not None:
+                if trace is not None and work:
                     trace.append(work)
             results = self._finish(call)
             for step in call.padded:  # only now, so that this call shares neither the driver nor the interpreter
@@ -80,12 +101,29 @@ class Lane:
         self._fetch(step.inputs, call)
         if not call.is_idle:
             self._wait(call)
-        results = evaluate(self.loaded.registry.converters[step.op.type], step.op, call.arrays.__getitem__)
+        converters = self.loaded.registry.converters
+        results = evaluate(converters[step.op.type], step.op, call.arrays.__getitem__, converters)
         for name, value in results.items():
             call.arrays[name], call.shapes[name] = value, value.shape
         step.check(call.profile, call.shapes)
 
-    def _run_stage(self, start: int, call: Call) -> tuple[Placement, int]:
+    def steer(self, runner: ControlRunner, call: Call) -> None:
+        if not call.is_idle:
+            self._wait(call)
+        steer(runner, call)
+
+    def own_copy(self, tensor: DeviceArray | Array) -> DeviceArray:
+        """On the GPU, for this lane's later work."""
+        lease = self._pool.lease(tensor.nbytes)
+        copy = DeviceArray(self.loaded.gpu, lease.block.address, tensor.shape, tensor.dtype, lease)
+        if isinstance(tensor, DeviceArray):
+            self.transfers.copy(copy.address, tensor.address, tensor.nbytes)
+        else:
+            self.transfers.upload(tensor, Copy("", copy.address, tensor.nbytes, tensor.shape, tensor.dtype))
+            self.stream.raw.synchronize()
+        return copy
+
+    def _run_stage(self, start: int, call: Call) -> tuple[Placement | None, int]:
         """What ran, and the step that comes next."""
         stage, placements = self.stages.at(start, call)
         if call.gpu_outputs:
@@ -95,12 +133,22 @@ class Lane:
         layout, report = placement.layout, stage.report
         for copy in layout.uploads:
             self.transfers.upload(call.arrays[copy.name], copy)
-        if is_new:
-            with self._account.new_shape(counted=call.met_new_shape):
+        try:
+            if is_new:
+                with self._account.new_shape(counted=call.met_new_shape):
+                    placement.launch(self.stream)
+                call.met_new_shape = True
+            else:
                 placement.launch(self.stream)
-            call.met_new_shape = True
-        else:
-            placement.launch(self.stream)
+        except UncapturedError:
+            for control in stage.controls:
+                control.runner.can_capture = False
+            self.stream.raw.synchronize()
+            self.stages.forget(start)
+            for name in stage.results:
+                call.addresses.pop(name, None)
+                call.owners.pop(name, None)
+            return None, start
         # From here to the wait, the host's time hides behind the GPU's.
         call.is_idle = False
         if stage.padded:
@@ -212,6 +260,8 @@ class Lane:
             call.is_idle = False
 
     def _wait(self, call: Call) -> None:
+        if self.loaded.has_loops:
+            self._wait_for_loops()
         self.stream.raw.synchronize()
         call.is_idle = True
         if self.backlog.calls:
@@ -222,9 +272,23 @@ class Lane:
             (report, words), call.arriving = call.arriving, None
             report.check(words)
 
+    def _wait_for_loops(self) -> None:
+        """In Python, so that a signal can interrupt a loop that does not end."""
+        try:
+            while not self.stream.is_done():
+                pass
+        except BaseException:
+            self.loaded.stop.bytes[0] = 1
+            try:
+                self.stream.raw.synchronize()
+            finally:
+                self.loaded.stop.bytes[0] = 0
+            raise
+
     def forget_shapes(self) -> None:
         self.stream.raw.synchronize()
-        self.stages.forget_shapes()
+        for lane in self.with_bodies():
+            lane.stages.forget_shapes()
 
     def close(self) -> None:
         """Raises for an earlier call whose fault nobody has been told, after all is freed."""
@@ -233,5 +297,7 @@ class Lane:
         try:
             self.backlog.close()
         finally:
+            for lane in (lane for runner in self._controls.values() for lane in runner.lanes):
+                lane.close()
             for holder in (self.stages, self.transfers, self._pool, self.stream):
                 holder.close()

@@ -19,6 +19,10 @@ from trtx_cuda.transfer import Copy
 _REFRESH_SECONDS = 0.2
 
 
+class UncapturedError(Exception):
+    """A stage with loops or branches has not run, because it could not be captured."""
+
+
 @dataclass(frozen=True)
 class Layout:
     addresses: dict[str, int]
@@ -49,7 +53,10 @@ class Layout:
                 downloads.remove(passenger)
         slots: dict[Hashable, list[str]] = defaultdict(list)
         for name in nbytes:
-            slots[loaded.slots.get(name, name)].append(name)
+            slot: Hashable = loaded.slots.get(name, name)
+            if stage.controls:  # it runs once before its graph does, which must leave its inputs as they are
+                slot = name if name in uploads else (stage.start, slot)
+            slots[slot].append(name)
         for slot, names in slots.items():
             addresses.update(dict.fromkeys(names, buffers.reserve(slot, max(map(nbytes.__getitem__, names))).address))
         scratch = buffers.reserve(("scratch",), stage.scratch_bytes).address
@@ -75,7 +82,7 @@ class Placement:
     def launch(self, stream: Stream) -> None:
         self._uses += 1
         if self._graph and not self._graph.self_contained and self._changes != self._shape_changes():
-            self._graph, self._due, self._not_before = None, self._uses + 1, 0.0
+            self._graph, self._due, self._not_before = None, self._uses + (not self.stage.controls), 0.0
         if self._uses >= self._due and time.monotonic() >= self._not_before:
             self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured
             self._graph = capture(stream, self.enqueue)
@@ -83,6 +90,10 @@ class Placement:
             # TensorRT-RTX starts a dynamic shape on generic kernels, and compiles better ones in the background.
             self._due = 2 * self._uses + 8 if self.stage.dynamic or not self._graph else math.inf
             self._not_before = time.monotonic() + _REFRESH_SECONDS
+            if self.stage.controls:  # that first run took one turn of each loop, and both sides of each branch
+                if not self._graph:
+                    raise UncapturedError
+                self._graph.launch()
         elif self._graph:
             self._graph.launch()
         else:

@@ -6,6 +6,9 @@ from trtx import Array
 from trtx.ext import Status, raise_faults
 from trtx_cuda.memory import ALIGNMENT
 
+FIRST_WORD = "trtx.report"
+"""Among the addresses of a stage, that of its report."""
+
 
 class Report:
     """An int32 for each step with a status, and then the counts of each `counting` one. Each aligns as a binding."""
@@ -17,7 +20,7 @@ class Report:
         self.nbytes = (len(statuses) + len(counting)) * ALIGNMENT
 
     def addresses(self, start: int) -> dict[str, int]:
-        return {status.name: start + at * ALIGNMENT for at, status in enumerate(self.statuses)}
+        return {FIRST_WORD: start, **{status.name: start + at * ALIGNMENT for at, status in enumerate(self.statuses)}}
 
     def words(self, raw: Array) -> memoryview:
         """A view of the words in a copy of the report, which may be made before that copy has arrived."""

@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+from trtx.ext import Status
 from trtx_cuda.batches import Batches, Padded
+from trtx_cuda.control import BoundControl, ControlRunner
 from trtx_cuda.engine import BoundEngine, Context, Shapes
 from trtx_cuda.fused import BoundFused, FusedRunner
 from trtx_cuda.kernel import BoundKernel, KernelRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.report import Report
 
-Runner = Context | Batches | KernelRunner | FusedRunner
+Runner = Context | Batches | KernelRunner | FusedRunner | ControlRunner
 
 
 class Stage:
@@ -25,7 +27,7 @@ class Stage:
         profile: int,
         shapes: Shapes,
     ) -> None:
-        self.steps: list[BoundEngine | Padded | BoundKernel | BoundFused] = []
+        self.steps: list[BoundEngine | Padded | BoundKernel | BoundFused | BoundControl] = []
         self.shapes: dict[str, tuple[int, ...]] = {}
         """Of the tensors that it writes."""
         self.counting: dict[int, BoundKernel] = {}
@@ -35,7 +37,9 @@ class Stage:
         for runner in runners:
             if not self.counted.isdisjoint(runner.step.inputs):
                 break
-            self.steps.append(step := runner.bind(profile, known))
+            if not (step := runner.bind(profile, known)):  # a loop or a branch that the host has to steer
+                break
+            self.steps.append(step)
             known.update(step.outputs)
             self.shapes.update(step.outputs)
             if isinstance(step, BoundKernel) and step.counted:
@@ -55,10 +59,18 @@ class Stage:
         self.edge = (*self.inputs, *self.results)
         """The tensors whose addresses can differ from call to call."""
         self.nbytes = {name: math.prod(shape) * program.dtypes[name].itemsize for name, shape in self.shapes.items()}
-        self.scratch_bytes = max(step.scratch_bytes for step in self.steps)
-        statuses = [step.runner.step.status for step in self.steps if step.runner.step.status]
-        self.report = Report(statuses, list(self.counting))
-        self.clears_report = any(isinstance(step, BoundKernel) and step.runner.step.status for step in self.steps)
+        self.scratch_bytes = max((step.scratch_bytes for step in self.steps), default=0)
+        self.controls = [step for step in self.steps if isinstance(step, BoundControl)]
+        """With any of these it can run only as a graph."""
+        statuses: list[Status] = []
+        for step in self.steps:
+            statuses += step.statuses if isinstance(step, BoundControl) else filter(None, [step.runner.step.status])
+        self.report: Report = Report(statuses, list(self.counting))
+        has_checks = any(isinstance(step, BoundKernel) and step.runner.step.status for step in self.steps)
+        self.clears_report = has_checks or bool(self.controls)
         self.padded = [step for step in self.steps if isinstance(step, Padded)]
         """With any of these it is a stopgap, which is not worth a graph."""
-        self.dynamic = [s.runner for s in self.steps if isinstance(s, BoundEngine) and s.runner.engine.dynamic]
+        self.dynamic: list[Context] = [
+            s.runner for s in self.steps if isinstance(s, BoundEngine) and s.runner.engine.dynamic
+        ]
+        self.dynamic += [context for control in self.controls for context in control.dynamic]

@@ -2,10 +2,12 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Mapping
 
 from trtx_cuda.batches import Batches
 from trtx_cuda.call import Call
-from trtx_cuda.engine import Context
+from trtx_cuda.control import ControlRunner
+from trtx_cuda.engine import Context, Shapes
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import Buffers
 from trtx_cuda.placement import Layout, Placement
@@ -24,13 +26,16 @@ Placements = OrderedDict[tuple[int | None, ...], Placement]
 class Stages:
     """Keeps those that were used last."""
 
-    def __init__(self, loaded: Loaded, stream: Stream, account: Account) -> None:
+    def __init__(self, loaded: Loaded, stream: Stream, account: Account, controls: Mapping[int, ControlRunner]) -> None:
+        self._controls = controls
         self._loaded, self._stream, self._account = loaded, stream, account
         self.buffers = Buffers(loaded.gpu, kept_bytes=_UNMOVED_BYTES)
         self._contexts: dict[int, Context | Batches] = {}
         self._stages: OrderedDict[object, tuple[Stage, Placements]] = OrderedDict()
 
     def runner(self, index: int) -> Runner:
+        if index in self._controls:
+            return self._controls[index]
         if index in self._loaded.kernels:
             return self._loaded.kernels[index]
         if index not in self._contexts:
@@ -53,6 +58,14 @@ class Stages:
             self._stages.popitem(last=False)
         return found
 
+    def whole(self, profile: int, shapes: Shapes) -> Stage | None:
+        """All of the program as one stage, unless it needs the host at these shapes."""
+        count = len(self._loaded.program.steps)
+        if len(self._loaded.stretches) < count:
+            return None
+        stage = Stage(self._loaded, 0, [self.runner(index) for index in range(count)], profile, shapes)
+        return None if stage.needs_host else stage
+
     def place(self, stage: Stage, placements: Placements, call: Call) -> Placement:
         """The stage around the addresses that the call has so far."""
         key = tuple(map(call.addresses.get, stage.edge))
@@ -64,7 +77,7 @@ class Stages:
             if placement is None or placement.layout != layout:
                 # A caller's arrays may never come again, nor may the sizes from data. Others are captured at once.
                 due = math.inf if stage.padded else 2 if placements or call.has_counts else 1
-                placement = placements[key] = Placement(stage, layout, due=due)
+                placement = placements[key] = Placement(stage, layout, due=1 if stage.controls else due)
                 if len(placements) > _PLACEMENTS_PER_STAGE:
                     placements.popitem(last=False)
             placement.drops = self.buffers.drops

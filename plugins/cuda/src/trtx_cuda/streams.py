@@ -32,11 +32,7 @@ class Event(Handle):
         checked(bindings.cuStreamWaitEvent(stream, self.raw, 0))
 
     def has_passed(self) -> bool:
-        result = bindings.cuEventQuery(self.raw)
-        if result[0] == bindings.CUresult.CUDA_ERROR_NOT_READY:
-            return False
-        checked(result)
-        return True
+        return _has_ended(bindings.cuEventQuery(self.raw))
 
     def wait(self) -> None:
         checked(bindings.cuEventSynchronize(self.raw))
@@ -51,6 +47,9 @@ class Stream:
     def __init__(self, gpu: Gpu, *, green: bool = True) -> None:
         self.gpu, self._green = gpu, green
         self._helpers: list[Stream] = []
+        self._inner: Stream | None = None
+        self.captured: list[Any] | None = None
+        """While it is capturing, the graphs of the conditional nodes so far."""
         self._plain: tuple[Stream, Event] | None = None
         with gpu.green_lock:
             checked(bindings.cuCtxPushCurrent((gpu.green_context if green else None) or gpu.context.handle))
@@ -64,6 +63,14 @@ class Stream:
         """The handles of further streams of the same context, for work that forks off this one."""
         self._helpers += [Stream(self.gpu, green=self._green) for _ in range(count - len(self._helpers))]
         return [helper.handle for helper in self._helpers[:count]]
+
+    def inner(self) -> "Stream":
+        """For capturing the body of a conditional node, while this one captures what lies around it."""
+        self._inner = self._inner or Stream(self.gpu, green=self._green)
+        return self._inner
+
+    def is_done(self) -> bool:
+        return _has_ended(bindings.cuStreamQuery(self.handle))
 
     @contextmanager
     def uncaptured(self) -> Iterator["Stream"]:
@@ -84,7 +91,7 @@ class Stream:
     def close(self) -> None:
         """PyCUDA destroys a stream only while the GPU is current, so this is not left to the garbage collector."""
         self._helpers.clear()
-        self._plain = None
+        self._plain = self._inner = None
         del self.raw
 
 
@@ -109,6 +116,13 @@ class CallerStream:
             return is_object and _handle(self._stream) == self.handle
         except (TrtxError, RuntimeError):  # it was closed
             return False
+
+
+def _has_ended(result: tuple[Any, ...]) -> bool:
+    if result[0] == bindings.CUresult.CUDA_ERROR_NOT_READY:
+        return False
+    checked(result)
+    return True
 
 
 def _handle(stream: Any) -> int:

@@ -5,25 +5,29 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from copy import copy as shallow_copy
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pycuda.driver as pycuda
 
-from trtx import trt
-from trtx.ext import HostStep, tf32_override
+from trtx import TrtxError, trt
+from trtx.ext import HostStep, LoopStep, tf32_override
 from trtx_cuda.batches import Padded
 from trtx_cuda.call import Call
+from trtx_cuda.capture import capture
+from trtx_cuda.control import BoundControl, ControlRunner
 from trtx_cuda.engine import BoundEngine
 from trtx_cuda.fused import BoundFused
-from trtx_cuda.lane import Lane
+from trtx_cuda.lane import Lane, Work
 from trtx_cuda.nvrtc import compile_source
 from trtx_cuda.placement import Placement
 from trtx_cuda.stopwatch import Subject, seconds_behind_itself
 from trtx_cuda.streams import Stream
 
-Rows = list[tuple[str, tuple[str, ...], float]]
+Row = tuple[str, tuple[str, ...], float]
+Rows = list[Row]
 _SPIN = "__global__ void spin(long long cycles) { for (cycles += clock64(); clock64() < cycles;) {} }"
 _CYCLES_PER_SECOND = 2e9
 _MOST_ROUNDS = 5
@@ -41,8 +45,8 @@ def _timed(stream: Stream, work: Callable[[], object], repeats: int) -> list[flo
     return [end.time_since(start) / 1e3 for start, end in pairwise(events)]
 
 
-def _traced(lane: Lane, call: Call) -> list[Placement | HostStep]:
-    trace: list[Placement | HostStep] = []
+def _traced(lane: Lane, call: Call) -> list[Work]:
+    trace: list[Work] = []
     lane.run(call, trace)
     return trace
 
@@ -55,10 +59,15 @@ def capture_anew(lane: Lane, new_call: Callable[[], Call]) -> None:
     lane.run(new_call())
 
 
-def _again(lane: Lane, call: Call, work: Placement | HostStep, launch: Callable[[Placement], None]) -> None:
+def _again(lane: Lane, call: Call, work: Work, launch: Callable[[Placement], None]) -> None:
     """One part of a call that has run, without the copies of the call's inputs and outputs."""
     if isinstance(work, HostStep):
         lane.evaluate(work, call)
+        return
+    if isinstance(work, ControlRunner):
+        again = shallow_copy(call)  # later stages keep the addresses of the first results
+        again.addresses, again.arrays, again.owners, again.is_idle = {**call.addresses}, {**call.arrays}, {}, False
+        lane.steer(work, again)
         return
     for copy in work.layout.uploads:
         if copy.name not in lane.loaded.program.inputs:
@@ -103,6 +112,8 @@ def _attribute(lane: Lane, call: Call, repeats: int, stream: Stream) -> Rows:
             enqueue = partial(placement.enqueue_step, index, stream)
             if isinstance(step, BoundEngine):
                 rows.extend(_layers(step, enqueue, hold, stream, repeats))
+            elif isinstance(step, BoundControl):
+                rows.append(_control(step, partial(placement.enqueue_step, index), stream, lane.stream, repeats))
             elif isinstance(step, BoundFused):
                 rows.extend(_launches(step, enqueue, stream, lane.stream, repeats))
             else:
@@ -116,7 +127,24 @@ def _attribute(lane: Lane, call: Call, repeats: int, stream: Stream) -> Rows:
         _again(lane, call, part, step_by_step)
         if isinstance(part, HostStep):
             rows.append((f"{part.op.type} on the host", part.ops, time.perf_counter() - start))
+        elif isinstance(part, ControlRunner):
+            rows.append((f"{_kind(part)}, steered by the host", part.step.ops, time.perf_counter() - start))
     return rows
+
+
+def _kind(runner: ControlRunner) -> str:
+    return "loop" if isinstance(runner.step, LoopStep) else "branch"
+
+
+def _control(
+    step: BoundControl, enqueue: Callable[[Stream], None], stream: Stream, captured: Stream, repeats: int
+) -> Row:
+    """As a whole, since it runs only as a graph."""
+    stream.raw.synchronize()
+    if not (graph := capture(captured, enqueue)):
+        raise TrtxError(f"{step.runner.step.ops[0]} cannot be timed. The GPU may be out of memory.")
+    repeats = min(repeats, _MOST_ROUNDS)
+    return _kind(step.runner), step.runner.step.ops, sum(_timed(captured, graph.launch, repeats)) / repeats
 
 
 def _launches(step: BoundFused, enqueue: Callable[[], None], stream: Stream, captured: Stream, repeats: int) -> Rows:

@@ -59,7 +59,7 @@ class Block:
         writes: Mapping[str, "Write"] | None = None,
     ) -> "Block":
         """It captures what is read before it is written."""
-        own, captures = set(parameters), {}
+        own, captures = set(parameters), dict[str, str]()
         for op in ops:
             captures |= {name: name for name in reads(op) if name not in own}
             own.update(op.writes)

@@ -1,0 +1,96 @@
+"""Launches the kernel that moves a loop's state, and that tells a conditional node what to do."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from trtx.ext import FusedLaunch
+from trtx.tooling import UnexpectedShape, show_shape
+from trtx_cuda.modules import Launches, Modules
+from trtx_cuda.streams import Stream
+
+SOURCE = Path(__file__).with_suffix(".cu").read_text()
+MOST_MOVES, MOVE_WORDS = 24, 11
+_THREADS, _MOST_BLOCKS = 512, 1024
+_UNITS_OF_ONE_BLOCK = 8 * _THREADS
+
+
+class Move(NamedTuple):
+    """A copy. With `bounds`, the source is runs of `run_bytes`, each of which goes into a slice of an axis.
+
+    Attributes:
+        bounds: The address and the size in bytes of the slice's start, and then of its end.
+        length: That of the axis.
+    """
+
+    target: int
+    source: int
+    nbytes: int
+    bounds: tuple[int, int, int, int] = (0, 0, 0, 0)
+    run_bytes: int = 0
+    length: int = 0
+
+    @property
+    def unit(self) -> int:
+        return next(unit for unit in (16, 4, 1) if not math.gcd(*self[:3], self.run_bytes) % unit)
+
+    def into_slice(self, shape: Sequence[int], itemsize: int, axis: int, bounds: tuple[int, int, int, int]) -> "Move":
+        """With a target of this shape, of which the source is one row."""
+        run_bytes = math.prod(shape[axis + 1 :]) * itemsize
+        if self.nbytes != math.prod(shape[:axis]) * run_bytes:
+            raise UnexpectedShape(f"A row of {self.nbytes} bytes does not fit a tensor of shape {show_shape(shape)}.")
+        return self._replace(bounds=bounds, run_bytes=run_bytes, length=shape[axis])
+
+    def words(self, *, waits: bool) -> list[int]:
+        unit = self.unit
+        head = [self.target, self.source, unit, self.nbytes // unit, waits]
+        return [*head, *self.bounds, self.run_bytes // unit, self.length]
+
+
+class Decision(NamedTuple):
+    """The first fields of a `Plan` in moves.cu."""
+
+    handle: int = 0
+    condition: int = 0
+    turns: int = 0
+    most_turns: int = 0
+    stop: int = 0
+    status: int = 0
+    words: int = 0
+    word_count: int = 0
+
+
+NO_DECISION = Decision()
+
+
+def enqueue_moves(
+    modules: Modules,
+    stream: Stream,
+    groups: Sequence[Sequence[Move]],
+    decision: Decision = NO_DECISION,
+    *,
+    behind_fused: bool = False,
+) -> None:
+    """Each group waits for the one before, and the decision for all but the last. Small ones share a launch."""
+    groups = [kept for group in groups if (kept := [move for move in group if move.nbytes])]
+    batches = [[(move, number > 0 and not at) for number, group in enumerate(groups) for at, move in enumerate(group)]]
+    if len(batches[0]) > MOST_MOVES or _units(batches[0]) > _UNITS_OF_ONE_BLOCK:
+        parts = (group[start : start + MOST_MOVES] for group in groups for start in range(0, len(group), MOST_MOVES))
+        batches = [[(move, False) for move in part] for part in parts]
+    launches = [_launch(batch, decision if batch is batches[-1] else NO_DECISION) for batch in batches]
+    if groups or decision.handle:
+        Launches(modules, launches).enqueue(stream, range(len(launches)), behind_fused=behind_fused)
+
+
+def _units(batch: Sequence[tuple[Move, bool]]) -> int:
+    return sum(move.nbytes // move.unit for move, _ in batch)
+
+
+def _launch(batch: Sequence[tuple[Move, bool]], decision: Decision) -> FusedLaunch:
+    words = [*decision, len(batch), *(word for move, waits in batch for word in move.words(waits=waits))]
+    plan = np.array(words + [0] * MOVE_WORDS * (MOST_MOVES - len(batch)), np.uint64)
+    blocks = 1 if (units := _units(batch)) <= _UNITS_OF_ONE_BLOCK else min(units // _THREADS, _MOST_BLOCKS)
+    return FusedLaunch(SOURCE, (blocks, 1, 1), _THREADS, 0, [np.void(plan.tobytes())])
