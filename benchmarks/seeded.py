@@ -20,6 +20,10 @@ _MATRICES = ("Filter", "Y", "W")
 _LEVELS = np.array([-3, -1, 1, 3], np.float32)  # few values, so that the files compress well
 _LARGE_MODEL, _PERIOD = 2**26, 32749
 """The matrices of a model with more weights than that repeat with this prime period, so that it compresses too."""
+_STATE = 0.5
+"""The size of the state of a loop, which a tanh keeps within 1."""
+_TOKEN_GAIN = 30
+"""For the weights that a one-hot token meets. Without it a decoder repeats one token, whatever it is fed back."""
 _FLOAT32 = 5  # in Paddle's numbering
 
 
@@ -53,18 +57,31 @@ def seeded_weights(folder: Path, shape: Sequence[int], seed: int = 0) -> dict[st
     weights = {name: rng.normal(0, 0.1, type_.shape).astype(type_.dtype) for name, type_ in types.items()}
     graph = trtx_paddle.load(folder, weights=weights)
     values = {**graph.weights, **sample_inputs(graph, shape, seed)}
-    fitted: set[str] = set()
     period = _PERIOD if sum(array.size for array in weights.values()) > _LARGE_MODEL else _LARGE_MODEL
-    for op in graph.ops:
-        free = {slot: names[0] for slot, names in op.inputs.items() if names[0] in weights.keys() - fitted}
-        fitted.update(free.values())
-        _fit(op, free, values, rng, period)
-        values.update(_run(op, values))
+    _fit_all(graph.ops, set(weights), values, rng, period)
     return {name: np.asarray(values.get(name, weights[name]), types[name].dtype) for name in types}
 
 
+def _fit_all(
+    ops: Sequence[Op], unfitted: set[str], values: dict[str, Array], rng: np.random.Generator, period: int
+) -> None:
+    for op in ops:
+        free = {slot: names[0] for slot, names in op.inputs.items() if names[0] in unfitted}
+        unfitted.difference_update(free.values())
+        _fit(op, free, values, rng, period)
+        if op.type == "while":  # its first state is zeros, to which no weight can be scaled
+            body = op.regions["body"]
+            for parameter, first in zip(body.parameters, map(values.__getitem__, op.inputs["X"]), strict=True):
+                values[parameter] = (
+                    rng.normal(0, _STATE, first.shape).astype(first.dtype) if first.dtype.kind == "f" else first
+                )
+            _fit_all(body.graph.ops, unfitted, values, rng, period)
+        values.update(_run(op, values))
+
+
 def _run(op: Op, values: Mapping[str, Array]) -> dict[str, Array]:
-    return evaluate(installed().converters[op.type], op, values.__getitem__)
+    converters = installed().converters
+    return evaluate(converters[op.type], op, values.__getitem__, converters)
 
 
 def _fit(op: Op, free: Mapping[str, str], values: dict[str, Array], rng: np.random.Generator, period: int) -> None:
@@ -74,6 +91,9 @@ def _fit(op: Op, free: Mapping[str, str], values: dict[str, Array], rng: np.rand
             values[name] = np.arange(shape[0], dtype=np.float32)  # a detector's bins: distances are not negative
         elif slot in _MATRICES and ("conv" in op.type or op.type.startswith(("matmul", "mul", "lookup_table"))):
             values[name] = np.resize(rng.choice(_LEVELS, min(math.prod(shape), period)), shape)
+            if op.type == "matmul_v2" and (x := values[op.inputs["X"][0]]).ndim == 2 and (x == 1).any():
+                gains = np.where(np.isin(x, (0, 1)).all(0), _TOKEN_GAIN, 1).astype(np.float32)
+                values[name] = values[name] * (gains if op.attrs.get("trans_y") else gains[:, None])
             values[name] = values[name] / np.float32(_rms(_run(op, values)[op.writes[0]]))
         elif slot == "Scale" or op.type in ("elementwise_mul", "elementwise_div"):
             values[name] = rng.uniform(0.8, 1.2, shape).astype(np.float32)

@@ -128,7 +128,7 @@ class Flow:
             raise TrtxError(f"its sides give {len(sides[0].values)} and {len(sides[1].values)} results")
         results = []
         for first, second, a, b in zip(*(s.region.results for s in sides), *(s.values for s in sides), strict=True):
-            results.append(name := self.fresh(f"{self._hint}~branch"))
+            results.append(name := self.fresh(f"{_stem(first)}~either"))
             if first in self.torn or second in self.torn or (a and b and (a.dtype, a.ndim) != (b.dtype, b.ndim)):
                 self.torn[name], a, b = test, None, None
             self.scope.declare(name, self._either(name, condition, a, b))
@@ -190,12 +190,12 @@ class Flow:
 
     def _repeat(self, state: Sequence[str], turn: Turn, *, may_peel: bool) -> list[str]:
         given, notes = [self._shape_only(name) for name in state], replace(self._notes, site="flow")
-        body, changed = self._body(given, turn)
+        body, changed = self._body(state, given, turn)
         # State often starts as a scalar or as one row, and keeps the shape that the first turn gives it.
         if (
             changed
             and may_peel
-            and (any(map(_is_other_kind, changed.values())) or not self._body(body.values[1:], turn)[1])
+            and (any(map(_is_other_kind, changed.values())) or not self._body(state, body.values[1:], turn)[1])
         ):
             go_on, *after = turn(*state)
             return self._loop(go_on, after, turn, may_peel=False)
@@ -210,19 +210,21 @@ class Flow:
                 varying.add(size := self._by_data(f"{state[place]}[{axis}]", pair, 0, LARGEST))
                 old = given[place] or changed[place][0]
                 given[place] = replace(old, shape=(*old.shape[:axis], size, *old.shape[axis + 1 :]))
-            body, changed = self._body(given, turn)
+            body, changed = self._body(state, given, turn)
         if any(map(_is_other_kind, changed.values())):
             raise Unsupported("the rank or the type of a loop's state changes from turn to turn")
-        results = [self.fresh(f"{self._hint}~loop") for _ in state]
+        results = [self.fresh(f"{_stem(name)}~last") for name in state]
         for name, first, last in zip(results, given, body.values[1:], strict=True):
             self.scope.declare(name, last or (first and replace(first, guarded=True)))
         self.scope.ops.append(Op(LOOP, {"X": state}, {"Out": results}, {"rows": ()}, {"body": body.region}, notes))
         return results
 
-    def _body(self, given: Sequence[Value | None], turn: Turn) -> tuple[_Traced, dict[int, tuple[Value, Value]]]:
+    def _body(
+        self, state: Sequence[str], given: Sequence[Value | None], turn: Turn
+    ) -> tuple[_Traced, dict[int, tuple[Value, Value]]]:
         """Also, by its place, the state that the body reads and gives another shape: before a turn, and after."""
         scope = Scope(self._context, self.scope, hoists=True)
-        parameters = [self.fresh(f"{self._hint}~state") for _ in given]
+        parameters = [self.fresh(f"{_stem(name)}~now") for name in state]
         for name, value in zip(parameters, given, strict=True):
             scope.declare(name, value)
         body = self._trace(scope, parameters, turn)
@@ -287,6 +289,10 @@ class Flow:
     @property
     def _notes(self) -> Notes:
         return Notes((self.origin,) if self.origin else ())
+
+
+def _stem(name: str) -> str:
+    return name.partition("~")[0]
 
 
 def _is_other_kind(pair: tuple[Value, Value]) -> bool:
