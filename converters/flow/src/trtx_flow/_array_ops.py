@@ -48,7 +48,7 @@ def write_reference(array: Array, x: Array, i: Array) -> Array:
 @converter(
     "write_to_array",
     reference=write_reference,
-    examples=_examples.listing,
+    examples=_examples.replacing,
     limits="An index may replace an element or add one, but leave no gap. Elements have one rank and one type.",
     traits=_TRAITS,
 )

@@ -98,7 +98,9 @@ def prepare(case: Case, precision: str = "fp32", *, seed: int = 0, registry: Reg
 
 
 def _op(op: CaseOp) -> Op:
-    regions = {name: Region.of(one.parameters, list(map(_op, one.ops)), one.results) for name, one in op.regions.items()}
+    regions = {
+        name: Region.of(one.parameters, list(map(_op, one.ops)), one.results) for name, one in op.regions.items()
+    }
     return Op(op.type, op.inputs, op.outputs, op.attrs, regions)
 
 

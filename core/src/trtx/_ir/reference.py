@@ -40,7 +40,11 @@ def blaming(op: Op) -> Iterator[None]:
 
 
 def evaluate(
-    converter: Converter, op: Op, lookup: Callable[[str], Array], converters: Mapping[str, Converter] | None = None, evaluate_op: Evaluator | None = None
+    converter: Converter,
+    op: Op,
+    lookup: Callable[[str], Array],
+    converters: Mapping[str, Converter] | None = None,
+    evaluate_op: Evaluator | None = None,
 ) -> dict[str, Array]:
     """One op's outputs by name. A random op with no key draws as under the seed 0.
 

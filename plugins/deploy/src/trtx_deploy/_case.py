@@ -3,12 +3,10 @@
 import itertools
 import re
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import tomli_w
 
-from trtx import Op, TrtxError
+from trtx import TrtxError
 from trtx.tooling import op_table, write_atomically
 from trtx_deploy._files import write_npy, write_npz
 from trtx_deploy._windows import Judged

@@ -8,8 +8,19 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import BranchStep, LoopStep
-from trtx.ext import EngineStep, HostStep, Planner, Program, Range, Registry, Value, graph_after, plan
+from trtx.ext import (
+    BranchStep,
+    EngineStep,
+    HostStep,
+    LoopStep,
+    Planner,
+    Program,
+    Range,
+    Registry,
+    Value,
+    graph_after,
+    plan,
+)
 from trtx.tooling import all_ops, columns, complain, has_regions, say, show_graph
 from trtx_deploy._job import Job
 from trtx_deploy._words import counted, partition_words, region_words, size_words
@@ -167,7 +178,9 @@ def _steps(program: Program, within: tuple[str, ...] = ()) -> Iterator[tuple[Any
     for step in program.steps:
         yield step, program, within
         if isinstance(step, LoopStep | BranchStep):
-            for name, body in zip(["body"] if isinstance(step, LoopStep) else ["then", "otherwise"], step.bodies, strict=True):
+            for name, body in zip(
+                ["body"] if isinstance(step, LoopStep) else ["then", "otherwise"], step.bodies, strict=True
+            ):
                 yield from _steps(body.program, (*within, name))
 
 

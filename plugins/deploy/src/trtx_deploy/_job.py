@@ -12,10 +12,10 @@ from typing import Any
 import trtx
 from trtx import Array, Graph, Model, TrtxError
 from trtx.ext import Range, Registry, Settings, installed, open_device
-from trtx.tooling import all_ops
 from trtx.tooling import (
     BuiltFile,
     Fusing,
+    all_ops,
     check_names,
     choose_profile,
     compile_with,

@@ -56,7 +56,9 @@ class Windows:
         """Why some parts could not be judged."""
         self._inferred = graph_after("infer", self.graph, self._settings, job.registry).values
         for op in self.graph.ops:
-            self.values.update(evaluate(job.registry.converters[op.type], op, self.values.__getitem__, job.registry.converters))
+            self.values.update(
+                evaluate(job.registry.converters[op.type], op, self.values.__getitem__, job.registry.converters)
+            )
             if self.constants.issuperset(op.reads) and not job.registry.trait(op, Random):
                 self.constants.update(op.writes)
         # As inputs, sizes would send their readers to the host, and constants would escape being folded.
@@ -91,7 +93,8 @@ class Windows:
     def culprits(self, judged: Judged) -> list[Op]:
         """A window's ops, without those that only came along to compute their sizes and constants."""
         ops = judged.job.graph.ops
-        return [op for op in ops if self._recomputed.isdisjoint(op.writes)] or [ops[-1]]
+        sizes = self._recomputed - self._arrays
+        return [op for op in ops if sizes.isdisjoint(op.writes)] or [ops[-1]]
 
     def judge(self, ops: Sequence[Op], outputs: Sequence[str]) -> Judged:
         ops = self.ancestors(ops, outputs)
@@ -113,10 +116,7 @@ class Windows:
             cut = writer in piece_of and name not in self._recomputed and piece_of.get(reader) != piece_of[writer]
             return name + marker if cut else name
 
-        ops = [
-            renamed(op, {name: source(name, op) for name in op.reads})
-            for op in self.ancestors(piece_of, outputs)
-        ]
+        ops = [renamed(op, {name: source(name, op) for name in op.reads}) for op in self.ancestors(piece_of, outputs)]
         stands_for = {name + marker: name for name in self.values}
         return self._run(ops, outputs, stands_for, f"Trying {counted(len(pieces), 'piece')} side by side")
 
@@ -130,9 +130,12 @@ class Windows:
             return results
 
         evaluate(converters[op.type], op, self.values.__getitem__, converters, recording)
+        self.values.update(seen | self.values)  # for the report
         for region in op.regions.values():
             tensors = {name for name, value in seen.items() if value.dtype != object}
-            ops = [one for one in region.graph.ops if tensors.issuperset(one.reads) and not tensors.isdisjoint(one.writes)]
+            ops = [
+                one for one in region.graph.ops if tensors.issuperset(one.reads) and not tensors.isdisjoint(one.writes)
+            ]
             read, written = ({name for one in ops for name in getattr(one, side)} for side in ("reads", "writes"))
             ends = {*region.results, *(name for one in region.graph.ops if one not in ops for name in one.reads)}
             weights = {name: seen[name] for name in sorted(read - written) if name in self.constants}
@@ -167,7 +170,9 @@ class Windows:
             if self._recomputed.isdisjoint(op.writes):
                 operands = {name: _rounded(values[name], bits) for name in op.reads}
                 try:
-                    computed = evaluate(job.registry.converters[op.type], op, operands.__getitem__, job.registry.converters, rounding)
+                    computed = evaluate(
+                        job.registry.converters[op.type], op, operands.__getitem__, job.registry.converters, rounding
+                    )
                 except TrtxError:
                     computed = results  # rounding changed a count of boxes, say, and the shapes no longer agree
                 results = {name: _rounded(value, bits) for name, value in computed.items()}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from trtx import Converter
+from trtx.ext import Expands
 from trtx_scan._draw import Drawer
 from trtx_scan._values import float_limits
 
@@ -17,6 +18,8 @@ _BY_TYPE: dict[str, Sequence[object]] = {"float": (1.0, 0.5, 2.0), "bool": (Fals
 
 def obstacle(converter: Converter) -> str:
     """Why the signature is not enough, or nothing."""
+    if converter.trait(Expands):
+        return "it has no description, and is written with other ops"
     if all(slot.optional for slot in converter.schema.slots):
         return "it has no description, and no required input"
     for name in converter.schema.attrs:

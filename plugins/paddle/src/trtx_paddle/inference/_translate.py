@@ -7,8 +7,8 @@ from typing import Any
 
 from trtx import Graph, TrtxError
 from trtx.ext import Range, installed
-from trtx_paddle._load import load
 from trtx.tooling import all_ops
+from trtx_paddle._load import load
 from trtx_paddle.inference._enums import PrecisionType
 from trtx_paddle.inference._options import NO_CALIBRATION, Options
 from trtx_paddle.inference._range_file import read_ranges
