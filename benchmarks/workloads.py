@@ -94,7 +94,6 @@ WORKLOADS = [
     Workload("resnet50", (32, 3, 224, 224)),
     Workload("ppyolo_tiny", (1, 3, 320, 320), nms=True),
     Workload("picodet_s_pedestrian", (1, 3, 192, 192), nms=True),
-    Workload("slanet_ch", (1, 3, 488, 488)),
     Workload("ppocrv6_small_rec", (6, 3, 48, 320), tuned=False),
     Workload("mobilenet_v2", (1, 3, 224, 224), tuned=False, exported=True),
     Workload("densenet121", (1, 3, 224, 224), tuned=False, exported=True),

@@ -122,9 +122,8 @@ def test_random_size_arithmetic_gives_the_references_outputs_inside_the_range(se
         np.testing.assert_allclose(actual, right, atol=1e-5)
 
 
-@pytest.mark.parametrize(("shapes", "on_host"), [((5, 6, 11), 2), ((4, 8, 12), 2), ((5, 6, 7), 0), ((8, 8, 8), 0)])
-@pytest.mark.filterwarnings("ignore::trtx.FallbackWarning")
-def test_a_squeeze_follows_a_size_that_the_corners_do_not_show(shapes, on_host):
+@pytest.mark.parametrize(("shapes", "branches"), [((5, 6, 11), 1), ((4, 8, 12), 1), ((5, 6, 7), 0), ((8, 8, 8), 0)])
+def test_a_squeeze_follows_a_size_that_the_corners_do_not_show(shapes, branches):
     ops = [
         Op("shape", {"Input": "x"}, {"Out": "n"}),
         Op("elementwise_mod", {"X": "n", "Y": "four"}, {"Out": "rest"}),
@@ -135,7 +134,7 @@ def test_a_squeeze_follows_a_size_that_the_corners_do_not_show(shapes, on_host):
     ]
     graph = Graph({"x": TensorType(np.float32, [-1])}, ops, ["y"], {"four": np.int32([4])})
     model = trtx.compile(graph, shapes={"x": [[size] for size in shapes]})
-    assert len(model.program.fallbacks) == on_host
+    assert (len(model.program.branches), model.program.fallbacks) == (branches, [])
     for size in range(shapes[0], shapes[2] + 1):
         assert model.run({"x": np.zeros(size)})["y"].shape == ((size % 4 + 1,) if size % 4 else ())
 

@@ -77,9 +77,8 @@ def test_a_fixed_size_stays_known_through_a_dynamic_reshape():
     assert tuple(network.raw.get_output(0).shape) == (-1, 3, 1, -1)
 
 
-def test_a_squeeze_whose_rank_varies_falls_back():
-    with pytest.warns(trtx.FallbackWarning, match="squeeze2"):
-        model = trtx.compile(chain(("squeeze2", {"axes": [0]})), shapes={"x": RANGE}, device="simulator")
+def test_a_squeeze_whose_rank_varies_is_a_branch():
+    model = trtx.compile(chain(("squeeze2", {"axes": [0]})), shapes={"x": RANGE}, device="simulator", fallback="error")
     assert (model.run({"x": X[:1]})["y"].shape, model.run({"x": X})["y"].shape) == ((3, 5), (2, 3, 5))
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from trtx._ir import forms
 from trtx._ir.catalog import Catalog
-from trtx._ir.control import check_turns, repeat, takes_then
+from trtx._ir.control import Row, check_turns, repeat, takes_then
 from trtx._ir.converter import accepted
 from trtx._ir.forms import Computes
 from trtx._ir.fusion import Address, BoundFusion, Chip, FusedLaunch, Fuser, Fusion, Stopwatch
@@ -145,6 +145,7 @@ __all__ = [
     "Rectifies",
     "Registry",
     "Rewrite",
+    "Row",
     "RowSlots",
     "Run",
     "ScaleAndShift",

@@ -8,9 +8,11 @@ import gc
 import importlib
 import itertools
 import mmap
+import re
 import sys
 from collections import Counter, deque
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -20,7 +22,9 @@ import pytest
 from trtx import Op, TensorType, TrtxError, Unsupported, UpTo, converter, hookimpl
 from trtx.ext import (
     Address,
+    Body,
     BoundFusion,
+    BranchStep,
     EngineStep,
     FusedLaunch,
     FusedStep,
@@ -29,9 +33,11 @@ from trtx.ext import (
     Kernel,
     KernelStep,
     Launch,
+    LoopStep,
     Program,
     Range,
     Registry,
+    Row,
     Status,
     installed,
 )
@@ -86,6 +92,7 @@ class Driver:
         self.clock = 0.0
         """In seconds. Only fused kernels take time."""
         self.modules, self.compiled, self.overlaps = [], [], []
+        self.conditions, self.on_turn, self.on_query = {}, lambda: None, lambda: None
 
     def Event(self):
         event = SimpleNamespace(time_since=lambda start: (event.clock - start.clock) * 1e3)
@@ -93,7 +100,7 @@ class Driver:
         return event
 
     def compile_generated(self, source, capability):
-        if source not in GENERATED:
+        if source not in GENERATED and source != MOVES:
             raise TrtxError("A generated kernel does not compile")
         self.compiled.append(source)
         return source.encode()
@@ -168,6 +175,30 @@ def pretended_bindings(driver, results):
     def begin(stream, mode):
         driver.streams[stream].recording = []
 
+    def begin_body(stream, graph, *_):
+        driver.streams[stream].recording = graph
+
+    def add_node(stream, handle, kind, count):
+        bodies = [[] for _ in range(count)]
+
+        def run():
+            while kind.name.endswith("WHILE") and driver.conditions[handle]:
+                driver.on_turn()
+                for work in bodies[0]:
+                    work()
+            for work in bodies[not driver.conditions[handle]] if kind.name.endswith("IF") else ():
+                work()
+
+        driver.streams[stream.handle].queue(run)
+        return bodies
+
+    def query_stream(stream):
+        """Each question lets one piece of work run."""
+        driver.on_query()
+        stream = driver.streams[stream]
+        stream.run(min(stream.done + 1, stream.queued))
+        return (results.CUDA_SUCCESS if stream.done == stream.queued else results.CUDA_ERROR_NOT_READY,)
+
     def end(stream):
         graph, driver.streams[stream].recording = driver.streams[stream].recording, None
         return graph
@@ -191,9 +222,10 @@ def pretended_bindings(driver, results):
         """Its arguments are copied now, as the driver does."""
         if config.blockDimX > 1024 or config.sharedMemBytes > function.shared:
             return (results.CUDA_ERROR_INVALID_VALUE,)
-        kernel, types, seconds = GENERATED[function.source]
+        kernel, types, seconds = (moved, [PLAN], 0) if function.source == MOVES else GENERATED[function.source]
         pointers = (ctypes.c_void_p * len(types)).from_address(arguments)
-        values = [type_.from_address(pointer).value for type_, pointer in zip(types, pointers, strict=True)]
+        values = [type_.from_address(pointer) for type_, pointer in zip(types, pointers, strict=True)]
+        values = [list(one) if isinstance(one, PLAN) else one.value for one in values]
         attributes = config.attrs[: config.numAttrs]
         driver.overlaps.append(any(one.value.programmaticStreamSerializationAllowed for one in attributes))
         seconds *= config.gridDimX
@@ -223,6 +255,8 @@ def pretended_bindings(driver, results):
         "cuStreamWaitEvent": lambda stream, event, _: driver.streams[stream].queue(partial(reach, event.marks)),
         "cuStreamSynchronize": lambda stream: driver.streams[stream].synchronize(),
         "cuStreamBeginCapture": begin,
+        "cuStreamBeginCaptureToGraph": begin_body,
+        "cuGraphConditionalHandleCreate": lambda *_: next(driver.handles),
         "cuStreamEndCapture": end,
         "cuGraphInstantiate": lambda graph, flags: graph,
         "cuGraphNodeGetType": lambda node: driver.node_type,
@@ -247,6 +281,8 @@ def pretended_bindings(driver, results):
 
     nodes = {"cuGraphGetNodes": lambda graph, count=0: (results.CUDA_SUCCESS, graph[:count], len(graph))}
     own = {"cuEventQuery": query, "cuLaunchKernelEx": launch_fused, "cuFuncSetAttribute": allow}
+    own |= {"cuStreamQuery": query_stream, "cuStreamGetCaptureInfo": lambda _: (results.CUDA_SUCCESS, 1, 1, None, [])}
+    driver.add_node = add_node
     return {name: partial(call, name) for name in functions} | nodes | own
 
 
@@ -322,7 +358,54 @@ def counting(driver, x, y, size, status, count, room):
     driver.at(y, min(length, room), np.float32)[:] = np.arange(length, 0, -1)[:room]
 
 
-KERNELS = {"doubled": doubled, "positives": positives, "counting": counting}
+def small(driver, x, y, size, status, count):
+    driver.at(y, 1, bool)[0] = driver.at(x, 1, np.float32)[0] < 10
+
+
+def index(driver, x, y, size, status, count):
+    driver.at(y, 1, np.int32)[0] = driver.at(x, 1, np.float32)[0]
+
+
+def longer(driver, x, y, size, status, count):
+    driver.at(y, size + 1, np.float32)[:] = [*driver.at(x, size, np.float32), 0]
+
+
+def moved(driver, plan):
+    """What moves.cu does. Within a group, moves must not depend on their order."""
+    handle, condition, turns, most, stop, status, words, word_count, count, *rest = plan
+    moves = np.reshape(rest, (-1, 11))[:count]
+    for group in np.split(moves, np.flatnonzero(moves[:, 4])):
+        for target, source, unit, units, _, start, _, end, _, run, length in group[::-1].tolist():
+            values = driver.at(source, unit * units)
+            if start:
+                whole = driver.at(target, unit * units * length).reshape(-1, length, run * unit)
+                whole[:, slice(*(driver.at(at, 1, np.int32)[0] for at in (start, end)))] = values.reshape(
+                    -1, 1, run * unit
+                )
+            else:
+                driver.at(target, unit * units)[:] = values
+    if handle:
+        goes_on = not condition or driver.at(condition, 1, bool)[0]
+        if turns:
+            taken = driver.at(turns, 1, np.int64)
+            taken[0] = taken[0] + 1 if condition else 0
+            goes_on = goes_on and not driver.at(words, word_count * 64, np.int32)[::64].any()
+            if goes_on and (taken[0] >= most or ctypes.c_int.from_address(stop).value):
+                driver.at(status, 1, np.int32)[0], goes_on = 1 if taken[0] >= most else 2, False
+        driver.conditions[handle] = goes_on
+
+
+PLAN = ctypes.c_int64 * (9 + 24 * 11)
+MOVES = (Path(__file__).parents[1] / "src/trtx_cuda/moves.cu").read_text()
+RESULT_TYPES = {"small": np.dtype(bool), "index": np.dtype(np.int32)}
+KERNELS = {
+    "small": small,
+    "index": index,
+    "longer": longer,
+    "doubled": doubled,
+    "positives": positives,
+    "counting": counting,
+}
 
 
 def clear(driver, status, total):
@@ -385,15 +468,38 @@ class Plugin:
 
         return [
             Kernel("counting", "", lambda x: TensorType(x.dtype, [UpTo(4, grows=True)]), partial(launches, "counting")),
+            Kernel("small", "", lambda x: TensorType(bool, [1]), partial(launches, "small")),
+            Kernel("index", "", lambda x: TensorType(np.int32, [1]), partial(launches, "index")),
+            Kernel("longer", "", lambda x: TensorType(x.dtype, [x.shape[0] + 1]), partial(launches, "longer")),
             Kernel("doubled", "", lambda x: x, partial(launches, "doubled")),
             Kernel("positives", "", bounded, partial(launches, "positives"), if_empty={"Out": np.float32([-1])}),
         ]
 
 
-def program_of(lines, outputs):
+def loop_of(head, *lines, rows=()):
+    """`head` is "outputs = first state -> parameters: results", and each row (place, axis, start, end)."""
+    outputs, state, parameters, results = (tuple(part.split()) for part in re.split("=|->|:", head))
+    rows = tuple(Row(*row) for row in rows)
+    program = program_of(lines, " ".join([*results, *(name for row in rows for name in row[2:])]), parameters)
+    return LoopStep(state, outputs, ("while",), (Body(program, parameters, results),), ({}, {}), rows)
+
+
+def branch_of(head, then, otherwise, axis=None):
+    """`head` is "outputs = condition", and each side its lines and then its results."""
+    outputs, condition = (tuple(part.split()) for part in head.split("="))
+    sides = tuple(Body(program_of(side[:-1], side[-1]), (), tuple(side[-1].split())) for side in (then, otherwise))
+    return BranchStep(condition, outputs, ("if",), sides, ({}, {}), axis)
+
+
+def program_of(lines, outputs, parameters=()):
     """Each line is a step, as in "y = engine x w". A "!" after its kind gives it checks. A "batched" one may pad."""
-    steps, inputs, written = [], {}, set()
+    steps, inputs, written, types = [], dict.fromkeys(parameters), set(), {}
     for line in lines:
+        if not isinstance(line, str):
+            steps.append(line)
+            inputs.update((name, 0) for name in line.inputs if name not in written)
+            written.update(line.outputs)
+            continue
         writes, (kind, *reads) = (tuple(side.split()) for side in line.split("="))
         kind, status = kind.rstrip("!"), Status(f"{writes[0]}~status", CHECKS) if "!" in kind else None
         op = Op(kind, {"X": reads}, {"Out": writes})
@@ -411,8 +517,10 @@ def program_of(lines, outputs):
             steps.append(KernelStep(op, writes, (), status) if kind in KERNELS else HostStep(op, writes, (), ""))
         inputs.update((name, 0) for name in reads if name not in written)
         written.update(writes)
-    dtypes = dict.fromkeys([*inputs, *written], np.dtype(np.float32))
-    return Program(tuple(inputs), tuple(outputs.split()), tuple(steps), {}, dtypes)
+        types.update({writes[0]: RESULT_TYPES[kind]} if kind in RESULT_TYPES else {})
+    inputs.update((name, 0) for name in outputs.split() if name not in written)
+    dtypes = dict.fromkeys([*inputs, *written], np.dtype(np.float32)) | types
+    return Program(tuple(inputs), tuple(dict.fromkeys(outputs.split())), tuple(steps), {}, dtypes)
 
 
 class Foreign:
@@ -442,7 +550,7 @@ class Machine:
         self.on_size = lambda size: None
         self.on_enqueue = lambda stream, helpers: None
         self.stream, self.array = partial(Stream, self.driver), partial(Foreign, self.driver)
-        self.store = Store()
+        self.store, self.loop, self.branch = Store(), loop_of, branch_of
         self.steps, self.executables = {}, []
 
     def engine(self, plan):
@@ -512,6 +620,7 @@ def machine(monkeypatch, pretended_registry):
         engine.trt.Runtime().deserialize_cuda_engine = machine.engine
         kernel.compile_source = lambda source, functions, capability: (b"cubin", functions)
         sys.modules["trtx_cuda.modules"].compile_generated = driver.compile_generated
+        sys.modules["trtx_cuda.conditional"].add_node = driver.add_node
         sys.modules["trtx_cuda.timing"].compile_source = kernel.compile_source
         machine.device = device.CudaDevice(0)
         machine.device.activate().capability = (9, 0)

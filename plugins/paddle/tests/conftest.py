@@ -2,13 +2,14 @@
 
 import json
 import struct
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 from trtx_paddle._messages import message_class
 
-VAR_TYPES = {"float32": 5, "int32": 2, "int64": 3, "float8_e4m3fn": 32, "uint32": 37}
+VAR_TYPES = {"bool": 0, "float32": 5, "int32": 2, "int64": 3, "float8_e4m3fn": 32, "uint32": 37}
 
 
 class Classic:
@@ -39,6 +40,19 @@ class Classic:
         for name, value in attrs.items():
             op.attrs.add(name=name.encode(), **self._fields(value))
         return self
+
+    def array(self, name):
+        self.block.vars.add(name=name.encode()).type.type = 13
+        return self
+
+    @contextmanager
+    def holding(self, type_, inputs, outputs, **attrs):
+        """An op with a block, into which the ops go meanwhile."""
+        outer = self.op(type_, inputs, outputs, **attrs).block
+        self.block = self.desc.blocks.add(idx=len(self.desc.blocks), parent_idx=outer.idx)
+        outer.ops[-1].attrs.add(name=b"sub_block", type=8, block_idx=self.block.idx)
+        yield
+        self.block = outer
 
     def _fields(self, value):
         if isinstance(value, tuple):
@@ -88,6 +102,15 @@ class Json:
         kind = kind if "." in kind else f"1.{kind}"
         self.ops.append({"#": kind, "A": listed, "I": [{"%": number} for number in operands], "O": made})
         return self.count if results == 1 else [result["%"] for result in made]
+
+    @contextmanager
+    def region(self, *shapes):
+        """Of the last op. It gives its arguments, and the ops go into it meanwhile."""
+        outer, self.ops = self.ops, []
+        args = [{"#": -one["%"], "TT": one["TT"]} for one in (self._result(shape, "f32") for shape in shapes)]
+        outer[-1].setdefault("regions", []).append({"blocks": [{"args": args, "ops": self.ops}]})
+        yield [arg["#"] for arg in args]
+        self.ops = outer
 
     def weight(self, name, shape, saved=True):
         self.ops.append({"#": "p", "A": [0, 1, 1, name], "O": self._result(shape, "f32"), "OA": [int(saved), 0, 1]})

@@ -237,14 +237,6 @@ def test_a_training_program(classic):
         trtx_paddle.load(classic({"x": [2]}).op("relu", {"X": "x"}, {"Out": "y"}).graph)
 
 
-def test_control_flow(classic, json_model):
-    with pytest.raises(trtx.TrtxError, match=r"control flow \(while, conditional_block\).*Export"):
-        trtx_paddle.load(classic({}).op("while", {}, {}).op("conditional_block", {}, {}).graph)
-    model = json_model()
-    with pytest.raises(trtx.TrtxError, match=r"control flow \(if\)"):
-        trtx_paddle.load(model.fetch(model.op("if")).graph)
-
-
 def test_loading_imports_no_paddle(affine, tmp_path):
     code = "import sys, trtx_paddle; trtx_paddle.load(sys.argv[1]); sys.exit('paddle' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, affine.save(tmp_path)], check=False).returncode == 0

@@ -93,7 +93,11 @@ def _with_array(use: Callable[[Draw, Example], list[Op]]) -> Callable[[Draw], Ex
 
     def describe(draw: Draw) -> Example:
         example, ops = _start(draw)
-        ops += [Op("create_array", {}, {"Out": "empty"}), *_appended("empty", "x", "one"), *_appended("one", "y", "two")]
+        ops += [
+            Op("create_array", {}, {"Out": "empty"}),
+            *_appended("empty", "x", "one"),
+            *_appended("one", "y", "two"),
+        ]
         if draw.boolean():
             state = {"now": ("x", "next", "last"), "items": ("two", "more", "array")}
             body = [_change(draw, "now", "next"), *_appended("items", "next", "more")]

@@ -1,7 +1,7 @@
 """What `trtx.loop` and `trtx.branch` compute. All control flow is expanded into these two.
 
 A loop runs its body at least once. Its inputs are the first state, and the body's parameters the current one. The
-body's results are whether to go on, the next state, and further tensors, of which the loop gives those of the last turn.
+body's results are whether to go on, the next state, and further tensors. The loop gives those of its last turn.
 
 A branch runs `then` if its one input is true or, where it has an `axis`, if its input has the size 1 along that.
 """
@@ -21,8 +21,8 @@ SIDES = ("then", "otherwise")
 class Row(NamedTuple):
     """A turn changes the tensor at this place in the state only between two positions along one axis.
 
-    The body gives what is written there in place of the whole tensor. `start` and `end` are further outputs of it, which
-    are read as the bounds of a slice are in Python.
+    The body gives what is written there in place of the whole tensor. `start` and `end` are further outputs of it,
+    which are read as the bounds of a slice are in Python.
     """
 
     place: int
