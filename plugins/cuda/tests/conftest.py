@@ -121,8 +121,8 @@ class Driver:
         raise AssertionError("this memory is not allocated")
 
     def mem_alloc(self, nbytes):
-        room = np.full(nbytes + 256, 0x55, np.uint8)
-        block = room[-room.ctypes.data % 256 :][:nbytes]
+        room = np.full(nbytes + 512, 0x55, np.uint8)
+        block = room[-room.ctypes.data % 512 :][:nbytes]
         self.memory[block.ctypes.data] = block
         return Allocation(self, block.ctypes.data)
 
@@ -308,6 +308,10 @@ class Context:
     def set_tensor_address(self, name, address):
         self.addresses[name] = address
         return not address % 256 and "set_tensor_address" not in self.machine.driver.failing
+
+    def set_device_memory(self, address, nbytes):
+        assert not address % 512
+        self.machine.driver.at(address, nbytes)
 
     def set_aux_streams(self, streams):
         self.helpers = streams
@@ -557,7 +561,7 @@ class Machine:
         return SimpleNamespace(
             create_runtime_config=lambda: self.config,
             create_execution_context=lambda _: Context(self, self.steps[plan]),
-            get_device_memory_size_for_profile_v2=lambda _: 0,
+            get_device_memory_size_for_profile_v2=lambda _: 512,
             num_aux_streams=self.aux_streams,
         )
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Addresses = Mapping[str, int]
 K = TypeVar("K")
+_SCRATCH_ALIGNMENT = 512  # what TensorRT asks of an engine's scratch memory
 
 
 class ControlRunner:
@@ -78,7 +79,7 @@ class _BoundBody:
         for name, nbytes in stage.nbytes.items():
             room[self._loaded.slots[name]] = max(room.get(self._loaded.slots[name], 0), aligned(nbytes))
         self._offsets, self._tensor_bytes = _laid_out(room), sum(room.values())
-        self.scratch_bytes = self._tensor_bytes + aligned(stage.scratch_bytes)
+        self.scratch_bytes = self._tensor_bytes + _SCRATCH_ALIGNMENT + aligned(stage.scratch_bytes)
 
     def nbytes(self, name: str) -> int:
         return math.prod(self.shapes[name]) * self.itemsize(name)
@@ -97,8 +98,9 @@ class _BoundBody:
 
     def enqueue(self, addresses: Addresses, scratch: int, stream: Stream) -> bool:
         """Returns whether the last thing that it queued is a fused kernel."""
+        free = scratch + self._tensor_bytes
         for step in self.stage.steps:
-            step.enqueue(addresses, scratch + self._tensor_bytes, 0, stream)
+            step.enqueue(addresses, free + -free % _SCRATCH_ALIGNMENT, 0, stream)
         return any(isinstance(step, BoundFused) and step.labels for step in self.stage.steps[-1:])
 
 
