@@ -16,7 +16,7 @@ import pycuda.driver as pycuda
 from trtx import TrtxError
 from trtx_cuda.engine import BoundEngine, Context, Shapes
 from trtx_cuda.loaded import Loaded
-from trtx_cuda.memory import Block, Buffers, aligned
+from trtx_cuda.memory import Block, Buffers, aligned, as_scratch, scratch_room
 from trtx_cuda.shape_memory import Account
 from trtx_cuda.streams import Stream
 
@@ -98,10 +98,10 @@ class Batches:
             nbytes.update({self.step.status.name: 4} if self.step.status else {})
             if (total := sum(map(aligned, nbytes.values()))) > _MOST_PADDED_BYTES:
                 return False
-            block = Block(self._loaded.gpu, total + aligned(bound.scratch_bytes))
+            block = Block(self._loaded.gpu, total + scratch_room(bound.scratch_bytes))
             try:
                 pycuda.memset_d32_async(block.address, 0, total // 4, self._stream.raw)
-                bound.enqueue(_laid_out(nbytes, block), block.address + total, 0, self._stream)
+                bound.enqueue(_laid_out(nbytes, block), as_scratch(block.address + total), 0, self._stream)
             finally:
                 self._stream.raw.synchronize()
                 block.free()

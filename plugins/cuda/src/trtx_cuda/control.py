@@ -17,7 +17,7 @@ from trtx_cuda import conditional
 from trtx_cuda.engine import Shapes
 from trtx_cuda.fused import BoundFused
 from trtx_cuda.loaded import Loaded
-from trtx_cuda.memory import ALIGNMENT, aligned
+from trtx_cuda.memory import ALIGNMENT, aligned, as_scratch, scratch_room
 from trtx_cuda.moves import Decision, Move, enqueue_moves
 from trtx_cuda.report import FIRST_WORD
 from trtx_cuda.streams import Stream
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 Addresses = Mapping[str, int]
 K = TypeVar("K")
-_SCRATCH_ALIGNMENT = 512  # what TensorRT asks of an engine's scratch memory
 
 
 class ControlRunner:
@@ -79,7 +78,7 @@ class _BoundBody:
         for name, nbytes in stage.nbytes.items():
             room[self._loaded.slots[name]] = max(room.get(self._loaded.slots[name], 0), aligned(nbytes))
         self._offsets, self._tensor_bytes = _laid_out(room), sum(room.values())
-        self.scratch_bytes = self._tensor_bytes + _SCRATCH_ALIGNMENT + aligned(stage.scratch_bytes)
+        self.scratch_bytes = self._tensor_bytes + scratch_room(stage.scratch_bytes)
 
     def nbytes(self, name: str) -> int:
         return math.prod(self.shapes[name]) * self.itemsize(name)
@@ -98,9 +97,8 @@ class _BoundBody:
 
     def enqueue(self, addresses: Addresses, scratch: int, stream: Stream) -> bool:
         """Returns whether the last thing that it queued is a fused kernel."""
-        free = scratch + self._tensor_bytes
         for step in self.stage.steps:
-            step.enqueue(addresses, free + -free % _SCRATCH_ALIGNMENT, 0, stream)
+            step.enqueue(addresses, as_scratch(scratch + self._tensor_bytes), 0, stream)
         return any(isinstance(step, BoundFused) and step.labels for step in self.stage.steps[-1:])
 
 

@@ -10,10 +10,21 @@ from trtx_cuda.driver import Gpu
 from trtx_cuda.streams import Stream
 
 ALIGNMENT = 256  # what TensorRT asks of a binding
+_SCRATCH_ALIGNMENT = 512
 
 
 def aligned(nbytes: int) -> int:
     return max(-(-nbytes // ALIGNMENT), 1) * ALIGNMENT
+
+
+def as_scratch(address: int) -> int:
+    """The next address that TensorRT takes for an engine's scratch memory."""
+    return address + -address % _SCRATCH_ALIGNMENT
+
+
+def scratch_room(nbytes: int) -> int:
+    """Enough for so much scratch memory behind any aligned address."""
+    return aligned(nbytes) + _SCRATCH_ALIGNMENT - ALIGNMENT
 
 
 def as_bytes(array: Array) -> Array:
