@@ -105,7 +105,7 @@ def run_in_paddle(prefix, feeds):
             executor = paddle.static.Executor(paddle.CPUPlace())
             program, names, fetches = paddle.static.load_inference_model(str(prefix), executor)
             assert list(feeds) == names
-            outputs = executor.run(program, feeds, fetches)
+            outputs = list(map(np.array, executor.run(program, feeds, fetches, return_numpy=False)))  # some have a LoD
         finally:
             paddle.disable_static()
     return dict(zip(output_names(prefix, fetches), outputs, strict=True))

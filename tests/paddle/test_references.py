@@ -156,6 +156,8 @@ def in_paddles_words(op, values):
     attrs |= given
     if op_type == "batch_norm":  # Paddle's predictor sets it
         attrs["is_test"] = True
+    if op_type.startswith("unique") and "axis" in attrs:  # a negative one crashes Paddle 2
+        attrs["axis"] = [axis % values[inputs["X"][0]].ndim for axis in attrs["axis"]]
     if op_type == "split" and "axis" in attrs:  # the kernel misreads a negative one
         attrs["axis"] %= values[inputs["X"][0]].ndim
     if op_type in ("slice", "strided_slice") and len(inputs) > 1:  # -1 stands for a value that a tensor gives
@@ -200,6 +202,9 @@ def run_in_paddle(op, inputs, wanted, more_attrs=None):
     reads, writes = ({slot: list(map(block.var, side[slot])) for slot in side} for side in (op.inputs, op.outputs))
     block.append_op(type=op.type, inputs=reads, outputs=writes, attrs={**op.attrs, **(more_attrs or {})})
     feed = {name: value.copy(order="C") for name, value in inputs.items()}
+    if op.type == "box_clip":  # it learns from the LoD that all boxes are of one image
+        (boxes,) = op.inputs["Input"]
+        feed[boxes] = paddle.base.create_lod_tensor(feed[boxes], [[len(feed[boxes])]], paddle.CPUPlace())
     executor, scope = paddle.static.Executor(paddle.CPUPlace()), paddle.static.Scope()
     found = dict(zip(wanted, executor.run(program, feed, list(wanted), scope=scope, return_numpy=False), strict=True))
     optional = {name for slot in NOT_FILLED_IN_INFERENCE for name in op.outputs.get(slot, ())}
@@ -283,7 +288,7 @@ def is_ignored(name, value, op, inputs, outputs):
         ours = evaluate(converter, tidy(changed, converter, outputs), inputs.__getitem__)
     except TrtxError:
         return False
-    return not any(difference(ours[key], outputs[key]) for key in outputs)
+    return not any(key not in ours or difference(ours[key], outputs[key]) for key in outputs)
 
 
 @pytest.mark.usefixtures("_classic_programs")

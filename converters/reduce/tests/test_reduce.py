@@ -11,9 +11,10 @@ def graph_of(op_type, shape, outputs, **attrs):
     return Graph({"x": TensorType("float32", shape)}, [Op(op_type, {"X": "x"}, outputs, attrs)], [*outputs.values()])
 
 
-def test_sort_beyond_the_limit_of_tensorrt_falls_back():
+def test_sort_beyond_the_limit_of_tensorrt_falls_back_without_kernels():
+    graph, shapes = graph_of("argsort", [-1], RANKED), {"x": ((1,), (8,), (4000,))}
     with pytest.warns(trtx.FallbackWarning, match="3840"):
-        model = trtx.compile(graph_of("argsort", [-1], RANKED), device="simulator", shapes={"x": ((1,), (8,), (4000,))})
+        model = trtx.compile(graph, device="simulator", shapes=shapes, kernels="never")
     assert model.run({"x": -np.arange(4000, dtype=np.float32)})["i"].tolist() == list(range(3999, -1, -1))
 
 

@@ -13,6 +13,8 @@
 #define expf __builtin_expf
 #define __expf __builtin_expf
 #define powf __builtin_powf
+#define sqrtf __builtin_sqrtf
+#define log2 __builtin_log2
 #define tanhf __builtin_tanhf
 #define floorf __builtin_floorf
 #define ceilf __builtin_ceilf

@@ -9,6 +9,7 @@ nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs cuda-bindings")
 pathfinder = pytest.importorskip("cuda.pathfinder", reason="needs cuda-pathfinder")
 
 FLOATS = [np.float32, np.float16, BFLOAT16]
+OTHERS = [np.float32, np.int32, np.int64, np.int8, np.uint8, bool]
 MIXES = [FLOATS[start:] + FLOATS[:start] for start in range(3)]
 
 
@@ -58,4 +59,45 @@ def test_roi_align(problem):
         inputs = {"X": np.zeros((1, 1, 4, 4), x), "ROIs": np.zeros((1, 4), rois), "RoisNum": np.ones(1, np.int32)}
         return problem("roi_align", inputs, {"Out": out})
 
-    check_compiles([pooled(*dtypes) for dtypes in MIXES])
+    rois, levels = np.zeros((1, 4), np.float32), {"min_level": 2, "refer_level": 4, "refer_scale": 8}
+    bins = {"pooled_height": 1, "pooled_width": 1, "sampling_ratio": 0, "aligned": True, "pixel_offset": False}
+    maps = {"X": [np.zeros((1, 1, 4, 4), dtype) for dtype in FLOATS], "ROIs": rois}
+    on_pyramid = [
+        problem("trtx_pyramid_roi_align", maps, {"Out": np.float16}, **levels, **bins, spatial_scales=[1] * 3),
+        problem("distribute_fpn_proposals", {"FpnRois": rois}, {"MultiFpnRois": np.float32}, **levels, max_level=2),
+    ]
+    check_compiles([*(pooled(*dtypes) for dtypes in MIXES), *on_pyramid])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, *(pytest.param(t, marks=pytest.mark.slow) for t in (BFLOAT16, *OTHERS))])
+def test_selecting_sorting_and_counting(problem, dtype):
+    x, mask, counts = np.zeros(4, dtype), np.zeros(4, bool), np.zeros(4, np.int64)
+    ranked = {"Out": dtype, "Indices": np.int64}
+    check_compiles(
+        [
+            problem("unique", {"X": x}, {"Out": dtype, "Index": np.int64}),
+            problem("top_k", {"X": x, "K": counts[:1]}, ranked),
+            problem("where_index", {"Condition": x}, {"Out": np.int64}),
+            problem("masked_select", {"X": x, "Mask": mask}, {"Y": dtype}),
+        ]
+    )
+    check_compiles(
+        [
+            problem("repeat_interleave", {"X": x, "RepeatsTensor": counts}, {"Out": dtype}),
+            problem("trtx_to_lengths", {"X": counts}, {"Out": [np.int32] * 4}, offset=0),
+            problem("range", dict.fromkeys(("Start", "End", "Step"), np.ones(1, np.float32)), {"Out": np.float16}),
+        ]
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=pytest.mark.slow)])
+def test_proposals(problem, dtype):
+    shapes = {"Scores": (1, 1, 1, 1), "BboxDeltas": (1, 4, 1, 1), "ImShape": (1, 2), "Anchors": 4, "Variances": 4}
+    inputs = {slot: [np.zeros(shape, dtype)] * 2 for slot, shape in shapes.items()}
+    rules = {"pre_nms_topN": 1, "post_nms_topN": 1, "nms_thresh": 0.5, "min_size": 1.0}
+    check_compiles(
+        [
+            problem("trtx_pyramid_proposals", inputs, {"RpnRois": dtype}, **rules),
+            problem("nms", {"Boxes": np.zeros((1, 4), dtype)}, {"KeepBoxesIdxs": np.int64}),
+        ]
+    )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trtx import Unsupported
+from trtx import TrtxError, Unsupported
 from trtx.ext import BFLOAT16
 
 F32, F16 = np.float32, np.float16
@@ -32,7 +32,7 @@ def test_matches_the_reference(emulate, problem, shape, dtype, outputs, attrs):
 
 @pytest.mark.parametrize("attrs", [{"num": 2}, {"sections": [1, 3]}, {"sections": [-1, 6]}, {"sections": [-1, -1]}])
 def test_refuses_sizes_that_do_not_fit(problem, attrs):
-    with pytest.raises(ValueError, match="size of 5"):
+    with pytest.raises(TrtxError, match="size of 5"):
         problem("split", {"X": np.zeros(5, F32)}, {"Out": [F32, F32]}, **attrs)
 
 

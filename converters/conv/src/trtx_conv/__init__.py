@@ -20,7 +20,6 @@ def _convolution(op: str, rank: int) -> Converter:
         outputs=("Output",),
         examples=partial(example, rank=rank, transposed=transposed, depthwise=op.startswith("depthwise")),
         numerics="heavy",
-        limits="The filter's shape must not be dynamic.",
         traits=[Carries(keeps_all=False), Weighted(partial(filter_of, transposed=transposed)), Computes(form_of)],
     )(layers.convolve_transposed if transposed else layers.convolve)
 

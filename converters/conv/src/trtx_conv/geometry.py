@@ -29,14 +29,14 @@ class Axis:
     """The window along one spatial axis. Sizes are numbers, or tensors where they are known only at run time."""
 
     size: Any
-    kernel: int
+    kernel: Any
     stride: int
     dilation: int
     before: Any
     after: Any
 
     @property
-    def reach(self) -> int:
+    def reach(self) -> Any:
         return self.dilation * (self.kernel - 1) + 1
 
     @property
@@ -51,7 +51,7 @@ class Axis:
 
 def spatial_axes(
     sizes: Sequence[Any],
-    kernel: Sequence[int],
+    kernel: Sequence[Any],
     *,
     strides: Sequence[int],
     paddings: Sequence[int],
@@ -79,7 +79,7 @@ def spatial_axes(
     return [Axis(sizes[i], kernel[i], strides[i], dilations[i], *pads[i]) for i in range(rank)]
 
 
-def _same_padding(size: Any, kernel: int, stride: int) -> Any:
+def _same_padding(size: Any, kernel: Any, stride: int) -> Any:
     if 1 in (stride, kernel):
         return kernel - 1
     total = kernel - 1 - (size - 1) % stride

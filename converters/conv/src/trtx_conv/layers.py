@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Net, Size, Tensor, Unsupported, trt
+from trtx import Net, Size, Tensor, trt
 from trtx.ext import BFLOAT16, balance_filter
-from trtx_conv import any_shape, pieces
+from trtx_conv import any_filter, any_shape, pieces
 from trtx_conv.geometry import (
     BAD_EXTRA,
     TOO_SMALL,
@@ -28,6 +28,8 @@ _FEW_CHANNELS = 8
 def convolve(
     net: Net, input: Tensor, filter: Tensor, bias: Tensor | None = None, *, groups: int, data_format: str, **window: Any
 ) -> Tensor:
+    if -1 in filter.shape:
+        return _by_any_filter(net, input, filter, bias, groups, data_format, window)
     x, channels = _channels_first(input, filter, groups, data_format, transposed=False)
     axes = spatial_axes(x.sizes[2:], filter.shape[2:], **window)
     before, after = [axis.before for axis in axes], [axis.after for axis in axes]
@@ -83,6 +85,8 @@ def convolve_transposed(
     output_size: Sequence[int],
     **window: Any,
 ) -> Tensor:
+    if -1 in filter.shape:
+        return _by_any_filter(net, input, filter, bias, groups, data_format, window, (output_padding, output_size))
     x, channels = _channels_first(input, filter, groups, data_format, transposed=True)
     axes = spatial_axes(x.sizes[2:], filter.shape[2:], **window)
     before, after = [axis.before for axis in axes], []
@@ -115,6 +119,38 @@ def convolve_transposed(
         else:
             y = _add(net, add, x, filter, None, channels, steps, num_groups=groups)
         y = _biased(_window(net, y, before, sizes), bias)  # the appended elements get it too
+    return y.moveaxis(1, -1) if channels_last(data_format) else y
+
+
+def _by_any_filter(
+    net: Net,
+    input: Tensor,
+    filter: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    data_format: str,
+    window: Mapping[str, Any],
+    extras: tuple[Sequence[int], Sequence[int]] | None = None,
+) -> Tensor:
+    """`extras` are the `output_padding` and the `output_size` of a transposed convolution."""
+    _check_ranks(input, filter)
+    x = input.moveaxis(-1, 1) if channels_last(data_format) else input
+    any_filter.check_channels(net, x, filter, groups, transposed=extras is not None)
+    axes = spatial_axes(x.sizes[2:], filter.sizes[2:], **window)
+    if extras is None:
+        sizes, starts = [axis.convolved for axis in axes], [-axis.before for axis in axes]
+    else:
+        sizes, starts = [], [axis.before + 1 - axis.reach for axis in axes]
+        for axis, extra in zip(axes, extra_sizes(axes, *extras), strict=True):
+            net.require((extra > -1) & (extra < extra_limit(axis, extras[1])), BAD_EXTRA)
+            sizes.append(axis.spread - axis.before - axis.after + extra)
+        x, filter = _spaced(net, x, [axis.stride for axis in axes]), any_filter.turned(filter, groups)
+        axes = [replace(axis, stride=1) for axis in axes]
+    for size in sizes:
+        net.require(size > 0, TOO_SMALL)
+    if extras is not None or not _unpadded([pad for axis in axes for pad in (axis.before, axis.after)]):
+        x = _window(net, x, starts, [(size - 1) * a.stride + a.reach for size, a in zip(sizes, axes, strict=True)])
+    y = _biased(any_filter.convolve(net, x, filter, groups, axes, sizes), bias)
     return y.moveaxis(1, -1) if channels_last(data_format) else y
 
 
@@ -182,14 +218,16 @@ def _unpadded(paddings: Sequence[Size]) -> bool:
     return _fixed(paddings) and not any(paddings)
 
 
+def _check_ranks(x: Tensor, filter: Tensor) -> None:
+    if x.ndim != filter.ndim or x.ndim < 4:
+        raise ValueError(f"the input has rank {x.ndim} and the filter {filter.ndim}: both must have 4, or 5 in 3-d")
+
+
 def _channels_first(
     x: Tensor, filter: Tensor, groups: int, data_format: str, *, transposed: bool
 ) -> tuple[Tensor, int]:
     """The input as TensorRT takes it, and the number of output channels."""
-    if x.ndim != filter.ndim or x.ndim < 4:
-        raise ValueError(f"the input has rank {x.ndim} and the filter {filter.ndim}: both must have 4, or 5 in 3-d")
-    if -1 in filter.shape:
-        raise Unsupported("the filter's shape must not be dynamic")
+    _check_ranks(x, filter)
     x = x.moveaxis(-1, 1) if channels_last(data_format) else x
     channels = output_channels(x.shape[1], filter.shape, groups, transposed=transposed)
     if x.shape[1] < 0:  # TensorRT has to know them when it builds

@@ -184,3 +184,41 @@ matrix_nms = _nms(
     _matrix_examples,
     "Equal scores keep their order, which Paddle leaves open.",
 )
+
+
+def _count_boxes(boxes: Array | TensorType) -> int:
+    if boxes.shape[1:] != (4,):
+        raise ValueError(f"Boxes must have the shape [boxes, 4], not {list(boxes.shape)}")
+    return boxes.shape[0]
+
+
+def nms_reference(boxes: Array, *, iou_threshold: float = 1.0) -> Array:
+    """The boxes come best first. Unlike in the other ops, those of no area suppress nothing."""
+    left, kept = np.arange(_count_boxes(boxes)), []
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    while left.size:
+        best, left = left[0], left[1:]
+        kept.append(best)
+        sides = np.minimum(boxes[best, 2:], boxes[left, 2:]) - np.maximum(boxes[best, :2], boxes[left, :2])
+        both = np.maximum(sides, 0).prod(1)
+        left = left[~(both / (areas[best] + areas[left] - both) > np.float32(iou_threshold))]
+    return np.array(kept, np.int64)
+
+
+def _nms_examples(draw: Draw) -> dict[str, object]:
+    boxes = draw.tensor([draw.size(1, 40), 4], low=0, high=16, step=0.5)
+    return {"boxes": boxes, "iou_threshold": draw.choice(0.3, 0.05, 0.7)}
+
+
+@converter(
+    "nms",
+    reference=nms_reference,
+    outputs=("KeepBoxesIdxs",),
+    infer=lambda boxes: TensorType(np.int64, [UpTo(_count_boxes(boxes))]),
+    examples=_nms_examples,
+    wide=("Boxes",),
+    limits="Runs as a kernel.",
+    traits=[Jumps()],
+)
+def nms(net: Net, boxes: Tensor) -> NoReturn:
+    raise Unsupported("the data decides how many boxes it keeps")

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from trtx import Converter, hookimpl
-from trtx_image import _grid_sampler, _interpolate, _patches, _pool, _roi_align, _shuffle
+from trtx.ext import Rewrite
+from trtx_image import _grid_sampler, _interpolate, _patches, _pool, _pyramid, _roi_align, _shuffle
 
 
 @hookimpl
@@ -15,7 +16,14 @@ def trtx_converters() -> list[Converter]:
         *_patches.CONVERTERS,
         _grid_sampler.grid_sampler,
         _roi_align.roi_align,
+        _pyramid.distribute_fpn_proposals,
+        _pyramid.pyramid_roi_align,
     ]
+
+
+@hookimpl
+def trtx_passes() -> list[Rewrite]:
+    return [_pyramid.align_on_all_levels]
 
 
 @hookimpl

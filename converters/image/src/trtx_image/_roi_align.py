@@ -29,6 +29,14 @@ def _bin_weights(start: Array, length: Array, bins: int, samples: int, size: int
     return weights
 
 
+def images_of(boxes: int, rois_num: Array | None, images: int) -> Array:
+    """The image of each box."""
+    counts = np.array([boxes]) if rois_num is None else rois_num.ravel()
+    if len(counts) != images or counts.sum() != boxes or ((counts < 0) | (counts > boxes)).any():
+        raise ValueError(f"{_UNSHARED}, but is {counts.tolist()} for {boxes} boxes and {images} images")
+    return np.arange(images).repeat(counts)
+
+
 def roi_align_reference(
     x: Array,
     rois: Array,
@@ -41,14 +49,11 @@ def roi_align_reference(
     aligned: bool = False,
 ) -> Array:
     _check(x, rois, [pooled_height, pooled_width], spatial_scale)
-    counts = np.array([len(rois)]) if rois_num is None else rois_num.ravel()
-    if len(counts) != len(x) or counts.sum() != len(rois) or ((counts < 0) | (counts > len(rois))).any():
-        raise ValueError(f"{_UNSHARED}, but is {counts.tolist()} for {len(rois)} boxes and {len(x)} images")
     corners = rois.astype(np.float32) * np.float32(spatial_scale) - np.float32(0.5 * aligned)
     lengths = corners[:, 2:] - corners[:, :2]
     lengths = lengths if aligned else np.maximum(lengths, 1)
     out = np.empty((len(rois), x.shape[1], pooled_height, pooled_width), x.dtype)
-    for box, image in enumerate(np.arange(len(x)).repeat(counts)):
+    for box, image in enumerate(images_of(len(rois), rois_num, len(x))):
         rows = _bin_weights(corners[box, 1], lengths[box, 1], pooled_height, sampling_ratio, x.shape[2])
         columns = _bin_weights(corners[box, 0], lengths[box, 0], pooled_width, sampling_ratio, x.shape[3])
         ys, xs = np.flatnonzero(rows.any(0)), np.flatnonzero(columns.any(0))

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from trtx import Converter, hookimpl
-from trtx_index import _gather, _move, _pad, _scatter, _set_value, _slice
+from trtx_index import _gather, _index_put, _move, _pad, _scatter, _select, _set_value, _slice, _unique
 
 
 @hookimpl
 def trtx_converters() -> list[Converter]:
-    return [one for module in (_gather, _move, _pad, _scatter, _set_value, _slice) for one in module.CONVERTERS]
+    modules = (_gather, _index_put, _move, _pad, _scatter, _select, _set_value, _slice, _unique)
+    return [one for module in modules for one in module.CONVERTERS]
 
 
 @hookimpl

@@ -14,7 +14,7 @@ from trtx_index._arguments import example_index, from_front, number_type
 from trtx_index._gather import elements
 from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start
 
-_COST = "Unless the indices are constant and distinct, the cost grows with the square of their number."
+COST = "Unless the indices are constant and distinct, the cost grows with the square of their number."
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
     "mean": np.add,
@@ -65,7 +65,7 @@ def _row_sums(net: Net, index: Tensor, updates: Tensor) -> Tensor:
     return sums.reshape(updates.sizes).to(updates.dtype)
 
 
-def _write_rows(net: Net, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+def write_rows(net: Net, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
     return net.layer(net.raw.add_scatter(x.raw, index.unsqueeze(1).raw, rows.to(x.dtype).raw, trt.ScatterMode.ND))
 
 
@@ -80,16 +80,16 @@ def scatter_reference(x: Array, ids: Array, updates: Array, *, overwrite: bool =
     return result
 
 
-def _addends(draw: Draw, shape: list[int], dtype: str) -> object:
+def addends(draw: Draw, shape: list[int], dtype: str) -> object:
     return draw.tensor(shape, dtype, low=-8, high=8, step=0.25 if dtype == "float32" else None)
 
 
 def _scatter_examples(draw: Draw) -> dict[str, object]:
     count, row, dtype = draw.shape(0, 1), draw.shape(0, 2), number_type(draw)
     return {
-        "x": _addends(draw, [draw.size(3), *row], dtype),
+        "x": addends(draw, [draw.size(3), *row], dtype),
         "ids": example_index(draw, count, 0, 2),
-        "updates": _addends(draw, count + row, dtype),
+        "updates": addends(draw, count + row, dtype),
         "overwrite": draw.boolean(),
     }
 
@@ -98,7 +98,7 @@ def _scatter_examples(draw: Draw) -> dict[str, object]:
     "scatter",
     reference=scatter_reference,
     examples=_scatter_examples,
-    limits=_COST,
+    limits=COST,
     traits=[
         Carries(keeps_all=False),
         Peak(lambda x, ids, updates, *, overwrite: max(x, updates) if overwrite else None),
@@ -115,7 +115,7 @@ def scatter(net: Net, x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: boo
         updates = _row_sums(net, index, updates)
     elif not _is_distinct(index):
         updates = net.gather(updates, _last_writer(net, index), 0)
-    return _write_rows(net, x, index, updates)
+    return write_rows(net, x, index, updates)
 
 
 def scatter_nd_add_reference(x: Array, index: Array, updates: Array, *, from_end: bool = True) -> Array:
@@ -128,9 +128,9 @@ def _scatter_nd_add_examples(draw: Draw) -> dict[str, object]:
     picked, row = [draw.size(2, 4) for _ in range(draw.integer(1, 2))], draw.shape(0, 2)
     count, dtype = draw.shape(0, 2), number_type(draw)
     return {
-        "x": _addends(draw, picked + row, dtype),
+        "x": addends(draw, picked + row, dtype),
         "index": example_index(draw, [*count, len(picked)], 0, 1),
-        "updates": _addends(draw, count + row, dtype),
+        "updates": addends(draw, count + row, dtype),
     }
 
 
@@ -138,14 +138,14 @@ def _scatter_nd_add_examples(draw: Draw) -> dict[str, object]:
     "scatter_nd_add",
     reference=scatter_nd_add_reference,
     examples=_scatter_nd_add_examples,
-    limits=_COST,
+    limits=COST,
     traits=[Carries()],
 )
 def scatter_nd_add(net: Net, x: Tensor, index: Tensor, updates: Tensor, *, from_end: bool) -> Tensor:
     rows, index = as_rows(x, index, from_end=from_end)
     count = math.prod(index.sizes)
     index, updates = index.reshape([count]), updates.reshape([count, *rows.sizes[1:]])
-    return _write_rows(net, rows, index, net.gather(rows, index, 0) + _row_sums(net, index, updates)).reshape(x.sizes)
+    return write_rows(net, rows, index, net.gather(rows, index, 0) + _row_sums(net, index, updates)).reshape(x.sizes)
 
 
 def _ufunc(reduce: str) -> np.ufunc:
@@ -188,9 +188,9 @@ def _put_along_axis_examples(draw: Draw) -> dict[str, object]:
     axis, index_shape = draw.integer(0, len(shape) - 1), list(shape)
     shape[axis], index_shape[axis] = draw.size(3), draw.size(1, 3)
     return {
-        "input": _addends(draw, shape, dtype),
+        "input": addends(draw, shape, dtype),
         "index": example_index(draw, index_shape, 0, 2),
-        "value": _addends(draw, index_shape, dtype),
+        "value": addends(draw, index_shape, dtype),
         "Axis": axis,
         "Reduce": draw.choice("assign", *_UFUNCS),
         "Include_self": draw.boolean(),
@@ -203,7 +203,7 @@ def _put_along_axis_examples(draw: Draw) -> dict[str, object]:
     reference=put_along_axis_reference,
     outputs=("Result",),
     examples=_put_along_axis_examples,
-    limits=_COST,
+    limits=COST,
     traits=[
         Carries(keeps_all=False, when=lambda *inputs, Reduce: Reduce not in _EXTREMES),
         Peak(lambda x, index, value, *, Reduce: max(x, value) if Reduce in ("assign", *_EXTREMES) else None),
@@ -236,7 +236,7 @@ def put_along_axis(
     first = (net.arange(math.prod(lines)) * length).reshape([*lines, 1])
     position = first.strided([0] * x.ndim, [*index.sizes[:-1], 1], [1] * x.ndim) + index
     flat = (tensor.reshape([math.prod(tensor.sizes)]) for tensor in (x, position, value))
-    return _write_rows(net, *flat).reshape(x.sizes).moveaxis(-1, axis)
+    return write_rows(net, *flat).reshape(x.sizes).moveaxis(-1, axis)
 
 
 def _reduced(

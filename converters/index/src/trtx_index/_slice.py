@@ -32,6 +32,7 @@ def _window(
     decrease_axis: Sequence[int],
     infer_flags: Sequence[int] = (),
     python_bounds: bool = False,
+    keeps_an_axis: bool = False,
 ) -> Window:
     starts, ends = integers(starts, starts_tensor, starts_list), integers(ends, ends_tensor, ends_list)
     steps = [1] * len(axes) if strides is None else integers(strides, strides_tensor, strides_list)
@@ -52,10 +53,13 @@ def slice_reference(
     ends: Sequence[int] = (),
     infer_flags: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
+    keeps_an_axis: bool = False,
 ) -> Array:
+    """`keeps_an_axis` marks an op from before Paddle 2.6, whose single element has the shape [1]."""
     tensors = (starts_tensor, ends_tensor, starts_tensor_list, ends_tensor_list)
     window = _window(input, *tensors, axes=axes, starts=starts, ends=ends, decrease_axis=decrease_axis)
-    return input[window.slices(input.shape)].squeeze(window.dropped)
+    result = input[window.slices(input.shape)].squeeze(window.dropped)
+    return np.atleast_1d(result) if keeps_an_axis else result
 
 
 def strided_slice_reference(
@@ -77,8 +81,8 @@ def strided_slice_reference(
 ) -> Array:
     """`python_bounds` marks an op of Paddle 3, which reads the bounds of a negative step as Python does."""
     tensors = (starts_tensor, ends_tensor, starts_tensor_list, ends_tensor_list, strides_tensor, strides_tensor_list)
-    lists = {"axes": axes, "starts": starts, "ends": ends, "strides": strides, "decrease_axis": decrease_axis}
-    window = _window(input, *tensors, **lists, python_bounds=python_bounds)
+    lists: dict[str, Any] = {"axes": axes, "starts": starts, "ends": ends, "strides": strides}
+    window = _window(input, *tensors, **lists, decrease_axis=decrease_axis, python_bounds=python_bounds)
     return np.atleast_1d(input[window.slices(input.shape)].squeeze(window.dropped))
 
 
@@ -128,7 +132,7 @@ def slice_(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     spans = [Span(0, 1, 1) if axis in gathered else window.span(x, axis) for axis in range(x.ndim)]
     if spans != [Span(0, size, 1) for size in x.sizes]:
         x = x.strided(*zip(*spans, strict=True))
-    return x.squeeze(*window.dropped)
+    return x.reshape([1]) if attrs["keeps_an_axis"] and len(window.dropped) == x.ndim else x.squeeze(*window.dropped)
 
 
 @converter(
@@ -139,8 +143,8 @@ def slice_(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
     traits=_TRAITS,
 )
 def strided_slice(net: Net, x: Tensor, *tensors: Any, **attrs: Any) -> Tensor:
-    result: Tensor = slice_(net, x, *tensors, **attrs)
-    return result if result.ndim else result.reshape([1])
+    result: Tensor = slice_(net, x, *tensors, **attrs, keeps_an_axis=True)
+    return result
 
 
 CONVERTERS = [slice_, strided_slice]

@@ -155,7 +155,7 @@ def _top_k_examples(draw: Draw, *, any_axis: bool) -> dict[str, object]:
     reference=top_k_v2_reference,
     outputs=_RANKED,
     examples=lambda draw: _top_k_examples(draw, any_axis=True),
-    limits=f"k is at most {_MOST}. No int8 or uint8.",
+    limits=f"With a k above {_MOST}, or on int8 or uint8, it runs as a kernel.",
     traits=[Jumps(), NO_LARGER],
 )
 def top_k_v2(
@@ -191,10 +191,12 @@ def argsort_examples(draw: Draw) -> dict[str, object]:
     reference=argsort_reference,
     outputs=_RANKED,
     examples=argsort_examples,
-    limits=f"The axis is at most {_MOST} long. No int8 or uint8.",
+    limits=f"Along an axis that can be empty or longer than {_MOST}, or on int8 or uint8, it runs as a kernel.",
     traits=[Jumps(), NO_LARGER],
 )
 def argsort(net: Net, x: Tensor, *, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
+    if x.ndim and not x.shape[x.axis(axis)]:  # TensorRT's k is at least 1
+        raise Unsupported("its axis can be empty")
     values, indices = _ranked(net, x, x.size(axis) if x.ndim else 1, axis, largest=descending)
     return values, indices.to(np.int64)
 

@@ -85,11 +85,17 @@ def _tiled_reference(x: Array, times: Sequence[int]) -> Array:
 def _tiled(net: Net, x: Tensor, times: Sequence[Size]) -> Tensor:
     for count in times:
         net.require(count > 0, "the numbers of repeats must be positive")
-    x = x.unsqueeze(*range(len(times) - x.ndim))
+    may_be_empty, x = 0 in x.min_shape, x.unsqueeze(*range(len(times) - x.ndim))
     times = [*[1] * (x.ndim - len(times)), *times]
     sizes = [size if count == 1 else size * count for size, count in zip(x.sizes, times, strict=True)]
     if all(1 in pair for pair in zip(x.shape, times, strict=True)):
         return x.expand(sizes)
+    if may_be_empty:  # TensorRT-RTX 1.6 would divide by that size to wrap around, which ends the process
+        for axis in [axis for axis, count in enumerate(times) if count != 1]:
+            before, (size, *after) = x.sizes[:axis], x.sizes[axis:]
+            copies = x.unsqueeze(axis).expand([*before, times[axis], size, *after])
+            x = copies.reshape([*before, sizes[axis], *after])
+        return x
     layer = net.raw.add_slice(x.raw, [0] * x.ndim, [1] * x.ndim, [1] * x.ndim)
     return net.layer(layer, mode=trt.SampleMode.WRAP, shape=(2, sizes))
 

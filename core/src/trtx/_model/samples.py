@@ -16,10 +16,16 @@ _FEW = 4
 def sample(inputs: Mapping[str, TensorType], profile: Profile, number: int) -> dict[str, Array]:
     """At the optimal shapes. The first tell the most, and the later ones are valid for more models."""
     random = np.random.default_rng(number)
-    return {
+    made = {
         name: key_of(number) if name == KEY else _values(random, one.dtype, profile[name].opt, _KINDS[number])
         for name, one in inputs.items()
     }
+    image = next((array for array in made.values() if array.ndim == 4), None)
+    if image is not None and _KINDS[number] == "spread":  # a detector finds no box in an image of about one pixel
+        for array in made.values():
+            if array.shape == (len(image), 2) and is_float(array.dtype):
+                array[:] = image.shape[2:]
+    return made
 
 
 def _values(random: np.random.Generator, dtype: DType, shape: Shape, kind: str) -> Array:

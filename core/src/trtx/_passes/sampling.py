@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
@@ -160,13 +161,14 @@ class Samples:
         return points
 
     def _numbers(self) -> list[Dim]:
-        """The integers that the op sees, and the product of each list of them."""
+        """The integers that the op sees, and the product and the sum of each list of them."""
         values = [self._values[name] for name in self._op.reads]
         known = (one.elements for one in values if one.elements is not None and one.dtype.kind == "i")
         lists = [*(one.shape for one in values), *(one.ravel().tolist() for one in known if one.size <= MOST_ELEMENTS)]
         lists += [one if isinstance(one, list | tuple) else [one] for one in self._op.attrs.values()]
         lists = [[n for n in one if isinstance(n, Symbolic) or (type(n) is int and 0 < n < LARGEST)] for one in lists]
-        return [number for one in lists for number in (*one, math.prod(n for n in one if type(n) is int))]
+        fixed = [[number for number in one if type(number) is int] for one in lists]
+        return [*chain.from_iterable(lists), *map(math.prod, fixed), *map(sum, fixed)]
 
     def _at_corner(self, point: int) -> Types:
         try:

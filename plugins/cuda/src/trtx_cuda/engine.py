@@ -12,6 +12,7 @@ from trtx_cuda.runtime_cache import RuntimeCache
 from trtx_cuda.streams import Stream
 
 Shapes = Mapping[str, tuple[int, ...]]
+_SOME_BYTES = 1 << 20
 
 
 class Engine:
@@ -77,7 +78,7 @@ class Context:
     def __init__(self, engine: Engine, stream: Stream) -> None:
         self.engine, self.step, self._stream = engine, engine.step, stream
         self.raw = engine.create_context()
-        self._profile = 0
+        self._profile = self._needed_bytes = 0
         self._shapes: Shapes | None = None
         self.changes = 0
         """How often its shapes have changed."""
@@ -98,9 +99,10 @@ class Context:
             raise TrtxError(explain(step, errors, f"The shapes {inputs} do not fit the engine"))
         if engine.kernels:
             engine.kernels.meet((profile, *inputs.values()))
-        if step.sized_by_data:
-            return BoundEngine(self, profile, inputs, outputs, self.raw.update_device_memory_size_for_shapes())
-        return BoundEngine(self, profile, inputs, outputs, engine.raw.get_device_memory_size_for_profile_v2(profile))
+        scratch_bytes = engine.raw.get_device_memory_size_for_profile_v2(profile)
+        if step.sized_by_data and engine.dynamic:  # TensorRT wants some memory even where it says that it needs none
+            scratch_bytes = self._needed_bytes or min(scratch_bytes, _SOME_BYTES)
+        return BoundEngine(self, profile, inputs, outputs, scratch_bytes)
 
     def select(self, profile: int, shapes: Shapes, stream: Stream) -> bool:
         """False if TensorRT refuses."""
@@ -115,6 +117,8 @@ class Context:
             self._profile = profile
         if not all(self.raw.set_input_shape(name, shape) for name, shape in shapes.items()):
             return False
+        if self.step.sized_by_data:  # the context also takes this for the least that it may be lent
+            self._needed_bytes = self.raw.update_device_memory_size_for_shapes()
         self._shapes = shapes
         return True
 

@@ -2,13 +2,14 @@
 
 from trtx import Converter, hookimpl
 from trtx.ext import Kernel, Rewrite
-from trtx_kernels import _counting, _lstm, _nms, _roi_align, _split, _yolo_box
+from trtx_kernels import _counting, _lstm, _nms, _proposals, _roi_align, _selecting, _sorting, _split, _yolo_box
 from trtx_kernels._lstm_rewrite import lstm_as_kernels
 
 
 @hookimpl
 def trtx_kernels() -> list[Kernel]:
-    return [_lstm.KERNEL, _yolo_box.KERNEL, _split.KERNEL, _roi_align.KERNEL, *_nms.KERNELS, *_counting.KERNELS]
+    families = (_counting, _nms, _proposals, _roi_align, _selecting, _sorting)
+    return [_lstm.KERNEL, _yolo_box.KERNEL, _split.KERNEL, *(one for family in families for one in family.KERNELS)]
 
 
 @hookimpl

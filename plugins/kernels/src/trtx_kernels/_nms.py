@@ -1,5 +1,6 @@
 """The shape rule and the launches of nms.cu."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
 from typing import Any
@@ -141,6 +142,18 @@ def _greedy_launches(
         Launch(function, [blocks], [_THREADS], scouting),
         *_launches(call, bboxes, sizes, capacity, order, function, head, tail(_Stage.AFTER_SCOUTS, scouted, frontiers)),
     ]
+
+
+def suppression_of_lists(
+    blocks: int, tensors: Sequence[Scratch], length: int, capacity: int, rules: Sequence[float]
+) -> Launch:
+    """For lists of boxes of one class, of which those with a score above 0 count.
+
+    `tensors` are the boxes and scores, and the lists and tallies to fill. `rules` are the border, threshold and eta.
+    """
+    layout, alone = np.array([1, length, capacity, length, -1], np.int32), [np.int32(_Stage.ALONE), None, None]
+    arguments = [*tensors[:2], None, None, *tensors[2:], *layout, *np.array([0, *rules], np.float32), *alone]
+    return Launch("suppress_greedily<float, float, int>", [blocks], [_THREADS], [*arguments, *np.zeros(2, np.int32)])
 
 
 def _scouts_pay(sizes: _Sizes) -> bool:

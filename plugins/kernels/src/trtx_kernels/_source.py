@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
+
 from trtx import TensorType, Unsupported
 from trtx.ext import Buffer, Launch
 
@@ -56,6 +58,11 @@ def instance(function: str, *tensors: Buffer) -> str:
 def over(count: int, function: str, arguments: Sequence[Any]) -> Launch:
     """A launch with a thread for each of `count` items, and a few more."""
     return Launch(function, [-(-count // _LOOSE_THREADS)], [_LOOSE_THREADS], arguments)
+
+
+def struct(integers: Sequence[int], floats: Sequence[float] = ()) -> np.void:
+    """An argument that is passed by value, and whose members are these `int`s and then these `float`s."""
+    return np.void(np.array(integers, np.int32).tobytes() + np.array(floats, np.float32).tobytes())
 
 
 def pack_size(buffers: Sequence[Buffer], *multiples: int) -> int:

@@ -72,8 +72,15 @@ def settle(op: Op, builder: Builder, converter: Converter | None) -> Op:
         attrs["shape"] = [len(attrs["values"])]
     elif op.type == "set_value" and (target := inputs["Input"][0]) in builder.types:
         attrs.setdefault("dtype", VAR_TYPES[builder.types[target].dtype.name])
+    elif op.type == "slice" and attrs.get("decrease_axis") and _is_declared_as_vector(op, builder):
+        attrs["keeps_an_axis"] = True
     op = Op(op.type, inputs, op.outputs, attrs)
     return _cut_to_size(op, builder) if op.type in _TRANSPOSED and "OutputSizeTensor" in inputs else op
+
+
+def _is_declared_as_vector(op: Op, builder: Builder) -> bool:
+    """Before Paddle 2.6, `x[0]` of a vector was a vector too, and files from then rely on that."""
+    return any(name in builder.types and builder.types[name].shape == (1,) for name in op.writes)
 
 
 def _cut_to_size(op: Op, builder: Builder) -> Op:

@@ -183,17 +183,6 @@ def masked_fill(x: Value, mask: Value, value: Value) -> Value:
 
 
 @expansion()
-def index_put(x: Value, indices: list[Value], value: Value, *, accumulate: bool = False) -> Value:
-    """Only `x[mask] = scalar`."""
-    if len(indices) == 1 and indices[0].dtype == BOOL and all(size == 1 for size in value.shape):
-        mask, scalar = indices[0], value.reshape()
-        if trailing := list(range(len(mask.shape), len(x.shape))):
-            mask = mask.op("unsqueeze2", axes=trailing)
-        return mask.where(x + scalar if accumulate else scalar, x)
-    raise Unsupported
-
-
-@expansion()
 def broadcast_tensors(x: list[Value]) -> list[Value]:
     sizes = functools.reduce(Value.__add__, [tensor.op("fill_any_like", "X", "Out", INT32, dtype=2) for tensor in x])
     return [tensor.op("expand_v2", Shape=sizes.sizes()) for tensor in x]

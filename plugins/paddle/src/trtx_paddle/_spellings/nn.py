@@ -5,6 +5,7 @@ _BATCH_NORM = (
     "batch_norm(X, Mean, Variance, Scale, Bias) -> Y, MeanOut, VarianceOut, SavedMean, SavedVariance, ReserveSpace; "
     + _LAYOUT
 )
+_PROPOSALS = " -> RpnRois, RpnRoiProbs, RpnRoisNum; pre_nms_topN=pre_nms_top_n, post_nms_topN=post_nms_top_n"
 
 SPELLINGS = {
     **{name: f"{name}(Input, Filter) -> Output" for name in ("conv2d", "conv3d", "depthwise_conv2d")},
@@ -28,18 +29,24 @@ SPELLINGS = {
     "batch_norm": _BATCH_NORM,
     "bilinear": "bilinear_tensor_product(X, Y, Weight, Bias)",
     "bmm": "bmm(X, Y)",
+    "box_clip": "box_clip(Input, ImInfo) -> Output",
     "box_coder": "box_coder(PriorBox, PriorBoxVar, TargetBox) -> OutputBox",
     "channel_shuffle": "channel_shuffle(X)",
     "cross": "cross(X, Y); dim=axis",
     "deformable_conv": "pd_op.deformable_conv(Input, Offset, Filter, Mask) -> Output",
     "depthwise_conv2d_bias": "pd_op.depthwise_conv2d_bias(Input, Filter, Bias)",
+    "distribute_fpn_proposals": (
+        "distribute_fpn_proposals(FpnRois, RoisNum) -> MultiFpnRois, MultiLevelRoIsNum, RestoreIndex"
+    ),
     "dot": "dot(X, Y)",
     "dropout": "dropout(X, _, @dropout_prob) -> Out, Mask; dropout_prob=p, dropout_implementation=mode",
     "einsum": "einsum(Operands) -> Out, InnerCache, XShape",
+    "generate_proposals": f"generate_proposals_v2(Scores, BboxDeltas, ImShape, Anchors, Variances){_PROPOSALS}",
     "grid_sample": "grid_sampler(X, Grid) -> Output; paddle3=True",
     "group_norm": f"group_norm(X, Scale, Bias) -> Y, Mean, Variance; {_LAYOUT}",
     "instance_norm": "instance_norm(X, Scale, Bias) -> Y, SavedMean, SavedVariance",
     "layer_norm": "layer_norm(X, Scale, Bias) -> Y, Mean, Variance",
+    "legacy_generate_proposals": f"generate_proposals(Scores, BboxDeltas, ImInfo, Anchors, Variances){_PROPOSALS}",
     "legacy_matmul": "matmul(X, Y); transpose_X=transpose_x, transpose_Y=transpose_y",
     "linear_v2": "pd_op.linear_v2(X, Weight, Bias)",
     "matmul": "matmul_v2(X, Y); trans_x=transpose_x, trans_y=transpose_y",
@@ -52,6 +59,7 @@ SPELLINGS = {
     "multiclass_nms": "multiclass_nms(BBoxes, Scores)",
     "multiclass_nms3": "multiclass_nms3(BBoxes, Scores, RoisNum) -> Out, Index, NmsRoisNum",
     "mv": "matmul_v2(X, Y)",
+    "nms": "nms(Boxes) -> KeepBoxesIdxs; iou_threshold=threshold",
     "pad": "pad(X, @pad_value)",
     "pad3d": "pad3d(X, @paddings[]); value=pad_value",
     "pixel_shuffle": "pixel_shuffle(X)",
