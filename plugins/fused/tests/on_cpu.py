@@ -41,11 +41,12 @@ def _runner():
 
 
 class Machine:
-    """The kernels of some regions, compiled together."""
+    """The kernels of some regions and launches, compiled together."""
 
-    def __init__(self, fusions, options=("-O0",)):
+    def __init__(self, fusions, options=("-O0",), launches=()):
         self._runner = _runner()
         sources = dict.fromkeys(source for fusion in fusions for source in plans.sources(fusion.plan))
+        sources.update(dict.fromkeys(launch.source for launch in launches))
         self._names = {source: f"k{at}" for at, source in enumerate(sources)}
         library, groups = plans.whole_source("", 0).partition("\n")[2], {}
         for source, name in self._names.items():
@@ -66,31 +67,34 @@ class Machine:
             given = {name: inputs[name].astype(dtypes[name]).tobytes() for name in fusion.inputs}
         given |= {name: b"\xff" * (int(np.prod(s)) * dtypes[name].itemsize) for name, s in bound.outputs.items()}
         own = {"weights": fusion.weights.tobytes(), "scratch": b"\xff" * bound.scratch_bytes, "status": b"\xff" * 4}
-        memory = {(name, True): _guarded(data) for name, data in own.items()}
-        memory |= {(name, False): _guarded(data) for name, data in given.items()}
-        ends = np.array([*(one.ctypes.data + end for one in memory.values() for end in (0, one.size)), 0])
+        memory = {(name, True): guarded(data) for name, data in own.items()}
+        memory |= {(name, False): guarded(data) for name, data in given.items()}
         levels = [[bound.launches[0]], []]
         for launch in bound.launches[1:]:
             levels += [[]] * int(launch.args[0])
             levels[-1] = [launch, *levels[-1]] if backwards else [*levels[-1], launch]
         for launch in (one for level in levels for one in level):
-            args = [
-                memory[one.name, one.own].ctypes.data + one.offset if isinstance(one, Address) else one.view(np.uint32)
-                for one in launch.args
-            ]
-            waits = launch is bound.launches[0] or launch.args[0]
-            shape = np.array([*launch.grid, launch.threads, launch.shared, waits, backwards], np.int32)
-            kernel = getattr(self._kernels, f"{self._names[launch.source]}_run")
-            faults = self._runner.launch(kernel, shape.ctypes, np.array(args, np.int64).ctypes, ends.ctypes)
-            assert not faults, f"{launch.title}: {[text for at, text in enumerate(FAULTS) if faults >> at & 1]}"
+            self.launch(launch, memory, waits=launch is bound.launches[0] or launch.args[0], backwards=backwards)
         for key, one in memory.items():
             assert (one.base == 0xFF).sum() - (one == 0xFF).sum() == 3 * GUARD, f"a kernel writes beyond {key}"
         assert all(memory[name, False].tobytes() == given[name] for name in fusion.inputs)
         outputs = {name: memory[name, False].view(dtypes[name]).reshape(shape) for name, shape in bound.outputs.items()}
         return outputs, int(memory["status", True].view(np.int32)[0])
 
+    def launch(self, launch, memory, *, waits, backwards=False):
+        """`memory` has a block for each name in the addresses, the weights first."""
+        ends = np.array([*(one.ctypes.data + end for one in memory.values() for end in (0, one.size)), 0])
+        args = [
+            memory[one.name, one.own].ctypes.data + one.offset if isinstance(one, Address) else one.view(np.uint32)
+            for one in launch.args
+        ]
+        shape = np.array([*launch.grid, launch.threads, launch.shared, waits, backwards], np.int32)
+        kernel = getattr(self._kernels, f"{self._names[launch.source]}_run")
+        faults = self._runner.launch(kernel, shape.ctypes, np.array(args, np.int64).ctypes, ends.ctypes)
+        assert not faults, f"{launch.title}: {[text for at, text in enumerate(FAULTS) if faults >> at & 1]}"
 
-def _guarded(data):
+
+def guarded(data):
     whole = np.full(len(data) + 3 * GUARD, 0xFF, np.uint8)
     part = whole[GUARD + -whole.ctypes.data % GUARD :][: len(data)]
     part[:] = np.frombuffer(data, np.uint8)

@@ -158,7 +158,9 @@ class Expressions:
         name, known = self._define(f"Floats<{at.width}>", ""), self.known
         index, self.known = f"{name}_lane", dict(known)
         self.lines.append(f"UNROLL for (int {index} = 0; {index} < {at.width}; {index}++) {{")
-        lane = self._define("const int", f" = {self._arguments.table(node)}[{at.c} + {index}]")
+        # The table is a stand-in too while the kernel is timed.
+        listed = f"{self._arguments.table(node)}[{at.c} + {index}]"
+        lane = self._define("const int", f" = clamped({listed}, {node.sources[0].lanes})")
         one = self.value(node.sources[0], at._replace(c=lane, width=1))
         self.lines.append(f"{name}.at[{index}] = {one}.at[0];}}")
         self.known = known

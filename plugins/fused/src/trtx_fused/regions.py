@@ -1,5 +1,6 @@
 """Finds the stretches of a graph that the kernels can compute, with as few crossings as leave no cycle."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from trtx import Graph, Op
 from trtx.ext import Catalog
 from trtx_fused.lifting import Lifter, ReadFromMemory
-from trtx_fused.meaning import Weighing, channel_axes, meaning_of, sources_of
+from trtx_fused.meaning import Meaning, Weighing, channel_axes, meaning_of, sources_of
 from trtx_fused.nodes import Output
 from trtx_fused.sizes import Sizes, Unfit
 from trtx_fused.views import View
@@ -20,6 +21,13 @@ class Region:
     ops: Sequence[Op]
     outputs: Sequence[Output]
     sizes: Sizes
+
+
+def _weight(meaning: Meaning) -> int:
+    """A stem counts for several, since the layers are slow on so few channels."""
+    if not isinstance(meaning, Weighing):
+        return 0
+    return _LEAST_WEIGHED if meaning.filter.inputs <= 4 and math.prod(meaning.filter.taps) >= 16 else 1
 
 
 class Finder:
@@ -82,7 +90,7 @@ class Finder:
                 elif (op in fused) != (one in fused) and op.notes.site == one.notes.site:
                     crossing.update((op, one))
         for ops in {id(ops): ops for ops in component.values()}.values():
-            weighed = sum(isinstance(self._meanings[op], Weighing) for op in ops)
+            weighed = sum(_weight(self._meanings[op]) for op in ops)
             if weighed < (1 if crossing.isdisjoint(ops) else _LEAST_WEIGHED):
                 self.declined.update(dict.fromkeys(ops, "too few ops around it can be fused"))
         groups = defaultdict(list)

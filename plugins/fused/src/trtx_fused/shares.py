@@ -46,6 +46,7 @@ class Work(NamedTuple):
 NANOSECONDS = Work(245, 110, 1.08, 0.056, 0.52, 0.2, 0.0057, 0.0106, 0.015, 0.72)
 """For each unit of work, fitted to measurements on an H200."""
 WAITED = 3
+_KEY_BYTES = 80 << 10
 
 
 class Tile(NamedTuple):
@@ -164,7 +165,7 @@ def piped(tile: Tile, depth: int, conflicts: int, fed: bool, ring: int) -> Share
         if (slots := min(ring // slot, max(passes * panels + 1, 3), 10)) < 3:
             continue
         banked = groups * high * (32 * wide + 64 * conflicts) + copied / 128
-        cycles = max(groups * high * wide * 64, banked, copied / 28)
+        cycles = max(groups * high * wide * 64, banked, (copied - 128 * max(outputs - tile.lanes, 0)) / 35)
         ending = 40 + 2 * high * wide * (14 + 8 * tile.effort)
         work = Work(
             steps=1 + passes,
@@ -256,6 +257,13 @@ def attention(tile: Tile, width: int, keys: int) -> Share:
     run = min(max(4 // parts, 1), pieces(keys or 48, 16))
     rounds, turns = pieces(keys or 48, 16 * run), pieces(items, tile.warps)
     instructions = 60 + parts * 8 * tile.effort + rounds * (40 + run * (70 + 40 * parts))
-    fetched = items * rounds * run * parts * 1024
-    work = Work(1, turns * rounds, turns * instructions, items * instructions, fetched=fetched)
-    return _best(tile, [Share({"RUN": run}, work, 100)])
+    each = rounds * run * parts * 1024
+    direct = Work(1, 2 * turns * rounds, turns * instructions, items * instructions, fetched=3 * items * each)
+    options = [Share({"RUN": run, "KEYS": 0}, direct, 100)]
+    row_bytes = 4 * (tile.lanes // 16 | 1) * 16
+    if turns == 1 and (held := min(rounds if keys else 128 // (16 * run), _KEY_BYTES // (row_bytes * 16 * run))):
+        fills = pieces(rounds, held)
+        staged = direct._replace(steps=1 + fills, trips=3 * fills, fetched=each * tile.lanes // width)
+        staged = staged._replace(banked=items * each / 128)
+        options.append(Share({"RUN": run, "KEYS": held * 16 * run}, staged, 100, held * 16 * run * row_bytes))
+    return _best(tile, options)

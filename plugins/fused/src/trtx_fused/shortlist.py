@@ -17,7 +17,7 @@ _ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16)
 _COLUMNS = (4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64)
 _RUNS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 512)
 _SLICES = (1, 2, 3, 4, 6, 8, 9, 12, 16, 24, 32, 48, 64, 128, 256)
-_MOST_PIXELS = 512
+_MOST_PIXELS, _LIKELY_KEYS = 512, 128
 # Nanoseconds of a multiprocessor, for each value and for each of these.
 _INSTRUCTION, _TAP, _PRODUCT, _PIPED_PRODUCT, _BYTE = 0.005, 0.004, 0.0008, 0.00033, 0.012
 _STEP, _BLOCK = 250, 100
@@ -58,6 +58,8 @@ def _each_block(
             work += depth * np.maximum(lanes, 16) * (pixels * (_PIPED_PRODUCT if piped else _PRODUCT) + 2 * _BYTE)
             work += rows * columns * depth * 2 * _BYTE * (step.source is None)
             shared += np.where(piped & (pixels > _MOST_PIXELS), 1 << 20, 0)
+        elif isinstance(node, Attention):  # each block reads all keys and values, of which there may be this many
+            work += _LIKELY_KEYS * lanes * (4 * _BYTE + 2 * _PRODUCT * np.maximum(columns, 16))
         elif node and not isinstance(node, Total):
             work += values * _TAP * max(math.prod(node.window.sizes), 4)
         if node:
@@ -95,6 +97,9 @@ def _runs(chain: Chain, pixels: int) -> list[tuple[int, int]]:
 
 def _widths(chain: Chain) -> list[int]:
     lanes, units = chain.last.node.lanes, [8]
+    if isinstance(first := chain.trunk[0].heavy, Attention) and chain.trunk[0] in chain.sliced:
+        width = rounded(first.head_size, 16)
+        return [one for one in range(width, lanes + 1, width) if not lanes % one]
     for step in chain.sliced:
         if isinstance(step.heavy, Dense):
             units.append(32 if step in chain.piped else step.heavy.block or 16)

@@ -342,18 +342,21 @@ class Source:
         pitches = {f"{letter}_PITCH": one.lanes for letter, one in zip("QKV", node.sources, strict=True)}
         sizes = self._struct(step, node, {"D": rounded(node.head_size, 16), "REAL": node.head_size, **pitches})
         tokens = [" * ".join(map(self._size, one.extent[1:])) for one in node.sources]
+        first = self._first_lane(step)
         starts = (
-            f"{self.arguments.kept(one)} + (long long)image * {count} * {one.lanes} + {start}"
+            f"{self.arguments.kept(one)} + (long long)image * {count} * {one.lanes} + {start} + {first}"
             for one, count, start in zip(node.sources, tokens, node.starts, strict=True)
         )
         rest = f"x0, {tokens[0]}, {tokens[1]}, {self.arguments.number(node.scale)}"
-        return f"attend<{sizes}>({', '.join(starts)}, {rest}, {self._mask(node)}, {self._sink(step, 4)});"
+        rest += f", shared_at<half>({self._layout.spare}), {self._mask(node, first)}"
+        return f"attend<{sizes}>({', '.join(starts)}, {rest}, {self._sink(step, 4)});"
 
-    def _mask(self, node: Attention) -> str:
+    def _mask(self, node: Attention, first_lane: str) -> str:
         if not (mask := node.mask):
             return "[](int, int, int) { return 0.f; }"
         index, (n, h, w) = "0LL", mask.extent
-        for size, place in zip((n, mask.channels, h, w), ("image", "head", "query", "key"), strict=True):
+        places = "image", f"head + {first_lane} / {rounded(node.head_size, 16)}", "query", "key"
+        for size, place in zip((n, mask.channels, h, w), places, strict=True):
             index = index if size == 1 else f"({index} * {self._size(size)} + {place})"
         one = f"element(fetch({self.arguments.input(mask, INPUT_TYPES[mask.dtype.name])} + {index}))"
         watching = "watch.see(one);" * node.watches_mask

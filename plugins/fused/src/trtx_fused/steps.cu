@@ -238,12 +238,14 @@ template <class S, class Sink> INLINE void across_channels(const half* in, float
 
 // A warp takes 16 queries of one head, and goes through the keys 16 x RUN at a time with a running maximum.
 // The three pointers are at an image's first token. A head has D channels, of which the first REAL count.
+// Unless KEYS is 0, the block first brings so many keys and values at a time into `room`, and no warp takes two heads.
 // `mask` gives what is added to the score of a head, a query and a key.
 template <class S, class Mask, class Sink>
-INLINE void attend(const half* queries, const half* keys, const half* values, int first, int tokens, int others, float scale, Mask mask, Sink sink) {
-  constexpr int D = S::D, PARTS = D / 16, RUN = S::RUN, HEADS = S::C / D;
+INLINE void attend(const half* queries, const half* keys, const half* values, int first, int tokens, int others, float scale, half* room, Mask mask, Sink sink) {
+  constexpr int D = S::D, PARTS = D / 16, RUN = S::RUN, HEADS = S::C / D, ITEMS = HEADS * pieces(S::W, 16);
+  constexpr int KEYS = S::KEYS, PITCH = (S::C / 16 | 1) * 16;
   const int lane = THREAD % 32, row = lane / 4, column = lane % 4;
-  ROLLED for (int item = THREAD / 32; item < HEADS * pieces(S::W, 16); item += WARPS) {
+  ROLLED for (int item = THREAD / 32; item < (KEYS ? WARPS : ITEMS); item += WARPS) {
     const int c = rest(item, HEADS) * D + 4 * column, x = quotient(item, HEADS) * 16 + row;
     auto take = [&](const half* from, int token, int count, int pitch, int part) {
       return fetch((const Halves<4>*)(from + (long long)min(token, count - 1) * pitch + c + 16 * part));
@@ -260,9 +262,27 @@ INLINE void attend(const half* queries, const half* keys, const half* values, in
     float top[2] = {lowest, lowest}, total[2] = {}, sum[PARTS][2][4] = {};
     ROLLED for (int start = 0; start < others; start += 16 * RUN) {
       Halves<4> k[2 * RUN][PARTS], v[2 * RUN][PARTS];
+      if constexpr (KEYS) {
+        if (rest(start, KEYS) == 0) {
+          if (start) __syncthreads();
+          copy_tile<KEYS, 1, S::C>([&](int key, int, int own) {
+            const long long token = min(start + key, others - 1);
+            copy_async(room + key * PITCH + own, keys + token * S::K_PITCH + own);
+            copy_async(room + (KEYS + key) * PITCH + own, values + token * S::V_PITCH + own);
+          });
+          await_copies();
+          __syncthreads();
+        }
+        if (item >= ITEMS) continue;
+      }
       UNROLL for (int part = 0; part < PARTS; part++) EACH(2 * RUN) {
-        k[i][part] = take(keys, start + 8 * i + row, others, S::K_PITCH, part);
-        v[i][part] = take(values, start + 8 * i + row, others, S::V_PITCH, part);
+        if constexpr (KEYS) {
+          const half* key = room + (rest(start, KEYS) + 8 * i + row) * PITCH + c + 16 * part;
+          k[i][part] = *(const Halves<4>*)key, v[i][part] = *(const Halves<4>*)(key + KEYS * PITCH);
+        } else {
+          k[i][part] = take(keys, start + 8 * i + row, others, S::K_PITCH, part);
+          v[i][part] = take(values, start + 8 * i + row, others, S::V_PITCH, part);
+        }
       }
       float scores[2 * RUN][4] = {}, added[2 * RUN][4];
       EACH(8 * RUN) {
@@ -296,6 +316,7 @@ INLINE void attend(const half* queries, const half* keys, const half* values, in
       }
     }
     UNROLL for (int lower = 0; lower < 2; lower++) {
+      if (item >= ITEMS) break;
       EACH(2) total[lower] += from_lane(total[lower], 1 << i);
       const float factor = 1 / total[lower];
       UNROLL for (int part = 0; part < PARTS; part++) {

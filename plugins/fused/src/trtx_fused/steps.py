@@ -110,7 +110,7 @@ class Chain:
         """The last steps, of which each block can take a slice of the lanes."""
         found: list[Step] = []
         for step in reversed(self.trunk):
-            if isinstance(step.heavy, Across | Attention):
+            if isinstance(step.heavy, Across) or (isinstance(step.heavy, Attention) and found):
                 break
             found.append(step)
             if isinstance(step.heavy, Dense) and not step.heavy.block:
