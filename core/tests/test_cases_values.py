@@ -179,3 +179,9 @@ def test_the_offered_tolerance_just_passes(tolerance):
     offered = tomli.loads(passing_tolerance(found.needed, "fp32", tolerance))["tolerance"]["fp32"]
     assert compare(actual, right, "fp32", Tolerance(**offered)).ok
     assert not compare(actual, right, "fp32", Tolerance(**{key: 0.9 * bound for key, bound in offered.items()})).ok
+
+
+def test_complex_numbers_are_compared_in_both_parts():
+    right = np.complex64([1 + 2j, 3 - 4j])
+    assert compare(right + np.complex64(1e-6j), right).ok
+    assert "got (3+4j), expected (3-4j)" in compare(right.conj(), right).problem

@@ -54,8 +54,8 @@ def _reading(path: Path, kind: str, writer: str) -> Iterator[IO[bytes]]:
 def _read_array(stream: IO[bytes], available: int, what: str) -> Array:
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, fortran, dtype = read_header(stream)
-    if dtype.kind not in "biuf":
-        held = "pickled objects, which trtx never loads" if dtype.hasobject else f"{dtype}, not real numbers"
+    if dtype.kind not in "biufc":
+        held = "pickled objects, which trtx never loads" if dtype.hasobject else f"{dtype}, not numbers"
         raise TrtxError(f"{what} holds {held}. Save a plain array of numbers.")
     size = math.prod(shape) * dtype.itemsize
     if min(shape, default=0) < 0 or size > available:

@@ -40,8 +40,9 @@ def compare(actual: Array, right: Array, precision: str = "fp32", tolerance: Tol
         return Comparison(f"its shape is {show_shape(actual.shape)}, not {show_shape(right.shape)}", math.inf)
     if actual.dtype != right.dtype:
         return Comparison(f"its type is {actual.dtype.name}, not {right.dtype.name}", math.inf)
+    is_complex = right.dtype.kind == "c"
     with np.errstate(all="ignore"):
-        got, wanted = actual.astype(np.float64).ravel(), right.astype(np.float64).ravel()
+        got, wanted = (one.astype(np.complex128 if is_complex else np.float64).ravel() for one in (actual, right))
         same = (actual == right).ravel() | (np.isnan(got) & np.isnan(wanted))
         if same.all():
             return Comparison("", 0.0, 0.0)
@@ -49,7 +50,7 @@ def compare(actual: Array, right: Array, precision: str = "fp32", tolerance: Tol
         size = np.where(np.isfinite(wanted), np.abs(wanted), 0)
         norm = np.sqrt(np.square(size).sum())
         excess = error
-        if not is_float(right.dtype):
+        if not (is_float(right.dtype) or is_complex):
             excess = error = np.where(same, 0, np.maximum(error, 1))  # float64 cannot tell large neighbours apart
             needed, problem = math.inf, f"{(~same).sum():,} of {same.size:,} elements differ, and must match exactly"
         elif tolerance.rel_l2 is not None:

@@ -16,6 +16,8 @@ _GRIDS = {"fp32": (24, -149), "tf32": (11, -136), "fp16": (11, -24), "bf16": (8,
 
 def draw(name: str, shape: Shape, dtype: DType, bounds: Any, precision: str, seed: int) -> Array:
     """Uniform values in [low, high) that the precision holds exactly. They depend on no other tensor."""
+    if dtype.kind == "c":
+        return draw(name, (*shape, 2), np.finfo(dtype).dtype, bounds, precision, seed).view(dtype)[..., 0]
     digest = hashlib.sha256(repr((seed, name, shape)).encode()).digest()
     random = np.random.default_rng(int.from_bytes(digest, "little"))
     if not is_float(dtype):
@@ -46,7 +48,11 @@ def _round_within(values: Array, low: float, high: float, bits: int, finest: int
 
 
 def typed(value: Any, dtype: DType) -> Array:
-    """A number or nested list as an array, if the type holds it."""
+    """A number or nested list as an array, if the type holds it. A complex number is a list of its two parts."""
+    if dtype.kind == "c":
+        if (parts := typed(value, np.finfo(dtype).dtype)).shape[-1:] != (2,):
+            raise TrtxError("a complex value must be given as [real, imaginary].")
+        return parts.view(dtype)[..., 0]
     try:
         array = np.array(value)
     except ValueError as error:

@@ -49,7 +49,7 @@ def host_array(name: str, value: Any, dtype: DType) -> Array:
     except (TypeError, ValueError, RuntimeError) as error:
         raise TrtxError(f"Input {name!r} cannot be read as an array: {error}") from error
     if array.dtype != dtype:
-        both_float = is_float(array.dtype) and is_float(dtype)
+        both_float = (is_float(array.dtype) and is_float(dtype)) or array.dtype.kind == dtype.kind == "c"
         if not both_float and not (array.dtype.kind in "iu" and dtype.kind in "iu"):
             raise wrong_type(name, array.dtype, dtype)
         with np.errstate(over="ignore"):

@@ -49,7 +49,10 @@ Names = Annotated[tuple[str, ...], _Listed]
 Precision = Annotated[Literal["fp32", "tf32", "fp16", "bf16"], _Word]
 ShapeMode = Annotated[Literal["static", "dynamic"], _Word]
 TypeName = Annotated[
-    Literal["float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"], _Word
+    Literal[
+        "float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16", "int32", "int64", "bool", "complex64"
+    ],
+    _Word,
 ]
 
 

@@ -11,9 +11,13 @@ from trtx.ext import Tolerance, compare, is_float
 from trtx.tooling import complain
 
 
+def is_inexact(values: Array) -> bool:
+    return is_float(values.dtype) or values.dtype.kind == "c"
+
+
 def relative_error(actual: Array, right: Array) -> float:
     """The relative L2 error of floats, or the share of integers that differ. Infinite if shapes or NaNs differ."""
-    if is_float(right.dtype) or actual.shape != right.shape:
+    if is_inexact(right) or actual.shape != right.shape:
         return compare(actual, right, tolerance=Tolerance(rel_l2=0.0)).needed
     return float(np.mean(actual != right)) if right.size else 0.0
 

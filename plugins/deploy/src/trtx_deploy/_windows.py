@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtx import Array, Converter, Graph, Op, TensorType, TrtxError
-from trtx.ext import BFLOAT16, Program, Random, Range, evaluate, graph_after, is_float, plan
+from trtx.ext import BFLOAT16, Program, Random, Range, evaluate, graph_after, plan
 from trtx.tooling import DEFAULT_RTOL, Fusing, choose_profile, renamed
 from trtx_deploy._direct import quiet_fallbacks, raw_results
-from trtx_deploy._error import relative_error
+from trtx_deploy._error import is_inexact, relative_error
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
 from trtx_deploy._words import counted
@@ -152,7 +152,7 @@ class Windows:
             right = self.values[name]
             rounding = relative_error(rounded[name], right)
             precisions = (self._settings.precision, _OWN_PRECISION.get(right.dtype, "fp32"))
-            least = max(DEFAULT_RTOL[one] for one in precisions) if is_float(right.dtype) else 0.0
+            least = max(DEFAULT_RTOL[one] for one in precisions) if is_inexact(right) else 0.0
             found[name] = Deviation(relative_error(actual[name], right), rounding, max(least, _MARGIN * rounding))
         return found
 

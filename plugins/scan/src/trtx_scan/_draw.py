@@ -98,6 +98,9 @@ class Drawer:
         step: float | None = None,
         distinct: bool = False,
     ) -> Drawn:
+        if dtype == "complex64":
+            parts = self._tensor([*shape, 2], "float32", constant, low=low, high=high, avoid=avoid, step=step)
+            return Drawn(tuple(shape), parts.values.view(dtype)[..., 0], constant, parts.exact)
         domain = Domain(np.dtype(dtype), low, high, tuple(avoid), step, distinct)
         self._tensors += 1
         random = np.random.default_rng([*self._entropy, self._tensors])

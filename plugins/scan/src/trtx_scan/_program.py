@@ -68,6 +68,8 @@ class Program:
             low, best, high = map(list, self.corners[name])
             pattern = [least if least == most else -1 for least, most in zip(low, high, strict=True)]
             entry |= {"shape": pattern, "min": low, "opt": best, "max": high, "run": [entry["shape"]]}
+        if values.dtype.kind == "c":
+            return {**entry, "value": [[value.real, value.imag] for value in values.ravel().tolist()]}
         # The shortest digits that give the same float32.
         flat = [float(str(value)) for value in values.flat] if values.dtype == np.float32 else values.ravel().tolist()
         return {**entry, "value": flat}
