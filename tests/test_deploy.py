@@ -89,6 +89,8 @@ MODELS = {
         ["y"],
         WEIGHTS,
     ),
+    "noisy": after_conv(unary("sigmoid", "c", "p"), unary("bernoulli", "p", "y")),
+    "complex": after_conv(unary("reshape2", "c", "pairs", shape=[-1, 2]), unary("as_complex", "pairs", "y")),
     "picky": Graph(
         {"x": TensorType("float32", (-1, -1, -1))}, [unary("reshape2", "x", "y", shape=[0, 48, 320])], ["y"]
     ),
@@ -177,6 +179,18 @@ def assert_right(path, graph, inputs):
     assert list(outputs) == list(right)
     for name, values in right.items():
         np.testing.assert_allclose(outputs[name], values, rtol=1e-4, atol=1e-4)
+
+
+def test_random_ops_follow_the_seed_and_a_bare_plan_names_their_key(cli):
+    for name, flags in {"first": "", "second": "", "seeded": "--seed 0"}.items():
+        cli(f"infer noisy --data in.npz -o {name}.npz {flags}")
+    assert (read_npz("first.npz")["y"] != read_npz("second.npz")["y"]).any()
+    assert_right("seeded.npz", MODELS["noisy"], {"x": IMAGE})
+    assert "one more binding, trtx.key" in cli("build noisy --data in.npz -o noisy.plan").out
+
+
+def test_verify_measures_a_complex_output_as_it_does_floats(cli):
+    assert "Every output is within" in cli("verify complex --data in.npz --precision fp16").out
 
 
 def test_inspect_lists_every_obstacle_at_once(cli):

@@ -16,7 +16,7 @@ import pytest
 
 import trtx_scan
 from trtx import Op, TrtxError
-from trtx.ext import evaluate, installed, prepare
+from trtx.ext import Random, evaluate, installed, prepare
 from trtx.tooling import shipped_cases
 from trtx_paddle._spellings import parse
 from trtx_paddle._spellings.releases import older_spellings
@@ -40,6 +40,7 @@ SUCCESSORS = {
     "unsqueeze": "unsqueeze2",
 }
 UNKNOWN_TO_PADDLE = {op_type for op_type in CONVERTERS if op_type.startswith("trtx_")}
+RANDOM = {op_type for op_type, one in CONVERTERS.items() if one.trait(Random)}  # test_distributions.py has these
 PADDLE_3_FLAGS = {"exact", "half_to_even", "inclusive", "paddle3", "python_bounds"}  # the JSON loader sets them
 # Those that it leaves out for the files of this release. Paddle 3.0 writes version 1.
 OLDER = {parse(text).type for text in older_spellings(int(paddle.__version__.split(".")[1]) + 1).values()}
@@ -50,7 +51,7 @@ NOT_THE_OPS_OWN = {
 }  # fmt: skip
 # Any order is right without `sorted`, and the other two must repeat what the inputs say.
 LEFT_OPEN = {("top_k_v2", "sorted"), ("expand_as_v2", "target_shape"), ("repeat_interleave", "output_size")}
-GONE_FROM_PADDLE_3 = {"fill_zeros_like", "multiclass_nms2"}
+GONE_FROM_PADDLE_3 = {"data_norm", "fill_zeros_like", "multiclass_nms2"}
 THROUGH_FLOAT32 = {"matmul_v2", "reduce_mean"} if PADDLE_3 else {"matmul_v2"}
 NAN_BY_PLACE = {"p_norm", "pool2d"} | (
     set() if PADDLE_3 else {"elementwise_max", "elementwise_min", "reduce_max", "reduce_min"}
@@ -193,6 +194,8 @@ def run_in_paddle(op, inputs, wanted, more_attrs=None):
         inputs = {**inputs, op.inputs["X"][0]: inputs[op.inputs["X"][0]][..., 0]}
     if op.type == "pad2d":
         return pad2d_in_paddle(op, inputs, wanted)
+    if op.type.startswith("fft_") and "Real" in {*op.inputs, *op.outputs}:
+        return fft_in_paddle(op, inputs, wanted, more_attrs)
     op, program = in_paddles_words(op, inputs), paddle.static.Program()
     block = program.global_block()
     for name, value in inputs.items():
@@ -228,6 +231,14 @@ def pad2d_in_paddle(op, inputs, wanted):
     return {name: value.squeeze(depth) for name, value in found.items()}
 
 
+def fft_in_paddle(op, inputs, wanted, more_attrs):
+    """Paddle's op has one complex tensor for the slots Real and Imag."""
+    given = {slot: inputs[name] for slot, (name,) in op.inputs.items()}
+    x = given["X"] if "X" in given else (given["Real"] + 1j * given["Imag"]).astype(np.complex64)
+    out = run_in_paddle(Op(op.type, {"X": "x"}, {"Out": "out"}, op.attrs), {"x": x}, ["out"], more_attrs)["out"]
+    return {name: out.imag if slot == "Imag" else out.real for slot, (name,) in op.outputs.items() if name in wanted}
+
+
 def difference(ours, right):
     if (ours.dtype, ours.shape) != (right.dtype, right.shape):
         return f"{ours.dtype}{ours.shape}, but Paddle gives {right.dtype}{right.shape}"
@@ -248,7 +259,7 @@ def _classic_programs():
 
 
 @pytest.mark.usefixtures("_classic_programs")
-@pytest.mark.parametrize("op_type", sorted(CONVERTERS.keys() - UNKNOWN_TO_PADDLE))
+@pytest.mark.parametrize("op_type", sorted(CONVERTERS.keys() - UNKNOWN_TO_PADDLE - RANDOM))
 def test_the_reference_gives_paddles_outputs(op_type, record_property):
     if PADDLE_3 and op_type in GONE_FROM_PADDLE_3:
         pytest.skip(f"Paddle 3 has no {op_type}")
@@ -292,7 +303,7 @@ def is_ignored(name, value, op, inputs, outputs):
 
 
 @pytest.mark.usefixtures("_classic_programs")
-@pytest.mark.parametrize("op_type", sorted(CONVERTERS.keys() - UNKNOWN_TO_PADDLE - SUCCESSORS.keys()))
+@pytest.mark.parametrize("op_type", sorted(CONVERTERS.keys() - UNKNOWN_TO_PADDLE - RANDOM - SUCCESSORS.keys()))
 def test_what_trtx_ignores_does_not_change_paddles_outputs(op_type):
     if PADDLE_3 and op_type in GONE_FROM_PADDLE_3:
         pytest.skip(f"Paddle 3 has no {op_type}")

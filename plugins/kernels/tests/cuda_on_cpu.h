@@ -24,6 +24,9 @@
 #define __popc __builtin_popcount
 
 inline float __fdividef(float a, float b) { return a / b; }
+inline void sincospif(float x, float* sine, float* cosine) {
+    *sine = __builtin_sin(x * 3.141592653589793), *cosine = __builtin_cos(x * 3.141592653589793);
+}
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }

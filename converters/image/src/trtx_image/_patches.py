@@ -1,4 +1,4 @@
-"""Ops on the patches that a convolution would see: unfold, and deformable convolution."""
+"""Ops on the patches that a convolution would see: unfold, fold, and deformable convolution."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
+from trtx import Array, Converter, Draw, Net, Size, Tensor, converter, trt
 from trtx.ext import Magnitude, Moves, Peak
 from trtx_image._sampling import sample, sample_reference
 from trtx_image._sizes import along, check_positive, check_rank, clamp, require, require_equal
@@ -69,6 +69,81 @@ def unfold(
             y = net.where(along(net.equal(places, inside), 2 + i, y.ndim), y, 0)
     taps = kernel_sizes[0] * kernel_sizes[1]
     return y.transpose([0, 1, 2, 4, 3, 5]).reshape([x.size(0), x.size(1) * taps, counts[0] * counts[1]])
+
+
+def _folded_sizes(
+    sizes: Sequence[Size], output_sizes: Sequence[int], kernel: Sequence[int], *window: Sequence[int]
+) -> list[Any]:
+    """The sizes of X as [batch, channels, the kernel's two, the patches' two]."""
+    check_rank(len(sizes), 3)
+    check_positive("output_sizes", output_sizes, 2)
+    counts, taps = _counts(output_sizes, kernel, *window), math.prod(kernel)
+    require_equal(sizes[1] % taps, 0, "the size of the kernel must divide that of the second axis")
+    require_equal(sizes[2], math.prod(counts), f"the last axis must hold {math.prod(counts)} patches")
+    return [sizes[0], sizes[1] // taps, *kernel, *counts]
+
+
+def fold_reference(
+    x: Array,
+    *,
+    output_sizes: Sequence[int],
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Array:
+    patches = x.reshape(_folded_sizes(x.shape, output_sizes, kernel_sizes, strides, paddings, dilations))
+    (height, width), (top, left, bottom, right), (rows, columns) = output_sizes, paddings, patches.shape[4:]
+    padded = np.zeros([*patches.shape[:2], top + height + bottom, left + width + right])
+    for i, j in np.ndindex(*kernel_sizes):
+        reached = padded[..., i * dilations[0] :: strides[0], j * dilations[1] :: strides[1]]
+        reached[..., :rows, :columns] += patches[:, :, i, j]
+    return padded[..., top : top + height, left : left + width].astype(x.dtype)
+
+
+def _fold_examples(draw: Draw) -> dict[str, object]:
+    kernel, strides, dilations = ([draw.integer(1, 3), draw.integer(1, 3)] for _ in range(3))
+    sizes = [draw.integer(dilation * (k - 1) + 2, 9) for k, dilation in zip(kernel, dilations, strict=True)]
+    paddings, taps = [draw.integer(0, 2), draw.integer(0, 2)] * 2, math.prod(kernel)
+    patches = math.prod(_counts(sizes, kernel, strides, paddings, dilations))
+    x = draw.tensor([draw.size(1, 2), draw.size(taps, 3 * taps, multiple=taps), patches], low=-4, high=4, step=0.25)
+    window = {"kernel_sizes": kernel, "strides": strides, "paddings": paddings, "dilations": dilations}
+    return {"x": x, "output_sizes": sizes, **window}
+
+
+def _sources(size: int, taps: int, count: int, stride: int, padding: int, dilation: int) -> Array:
+    """Along one axis, a column for each pixel with the numbers `tap * count + patch` that fall on it, and else -1."""
+    patch, rest = np.divmod(np.arange(size) + padding - np.arange(taps)[:, None] * dilation, stride)
+    numbers = np.where((rest == 0) & (patch >= 0) & (patch < count), np.arange(taps)[:, None] * count + patch, -1)
+    return np.sort(numbers, 0)[-max((numbers >= 0).sum(0).max(), 1) :]
+
+
+@converter(
+    "fold",
+    reference=fold_reference,
+    outputs=("Y",),
+    examples=_fold_examples,
+    traits=[Peak(lambda x, *, kernel_sizes: x * math.prod(kernel_sizes))],
+)
+def fold(
+    net: Net,
+    x: Tensor,
+    *,
+    output_sizes: Sequence[int],
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Tensor:
+    sizes = _folded_sizes(x.sizes, output_sizes, kernel_sizes, strides, paddings, dilations)
+    y = x.to(np.float32).reshape(sizes).transpose([0, 1, 2, 4, 3, 5])
+    y = y.reshape([*sizes[:2], sizes[2] * sizes[4], sizes[3] * sizes[5]])
+    for i in (1, 0):
+        sources = _sources(output_sizes[i], kernel_sizes[i], sizes[4 + i], strides[i], paddings[i], dilations[i])
+        terms = net.gather(y, np.maximum(sources, 0), 2 + i)
+        terms = net.where(along(net.constant(sources >= 0), 2 + i, terms.ndim), terms, 0)
+        y = net.reduce(terms, trt.ReduceOperation.SUM, [2 + i])
+    return y
 
 
 def _deformable_counts(
@@ -203,6 +278,7 @@ def _deformable_op(op: str, *, masked: bool) -> Converter:
 
 CONVERTERS = [
     unfold,
+    fold,
     _deformable_op("deformable_conv", masked=True),
     _deformable_op("deformable_conv_v1", masked=False),
 ]

@@ -1,17 +1,18 @@
-"""Matrix products and einsum."""
+"""Matrix products, einsum and inverses."""
 
 from pathlib import Path
 
 from trtx import Converter, hookimpl
 from trtx.ext import Rewrite
 from trtx_linear.einsum import einsum
+from trtx_linear.inverse import inverse
 from trtx_linear.products import bmm, matmul, matmul_v2, mul
 from trtx_linear.rewrites import absorb_transpose, merge_siblings, weigh_by_column
 
 
 @hookimpl
 def trtx_converters() -> list[Converter]:
-    return [matmul, matmul_v2, mul, bmm, einsum]
+    return [matmul, matmul_v2, mul, bmm, einsum, inverse]
 
 
 @hookimpl

@@ -201,4 +201,40 @@ def argsort(net: Net, x: Tensor, *, axis: int, descending: bool) -> tuple[Tensor
     return values, indices.to(np.int64)
 
 
-CONVERTERS = [_arg_extreme("arg_max", np.argmax), _arg_extreme("arg_min", np.argmin), top_k, top_k_v2, argsort]
+def kthvalue_reference(x: Array, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Array, ...]:
+    ranked = _ranked_array(x, k, axis, largest=False)
+    return tuple(np.take(part, [-1] if keepdim else -1, axis) for part in ranked) if x.ndim else ranked
+
+
+def kthvalue_examples(draw: Draw) -> dict[str, object]:
+    shape, k = draw.shape(1, 3), draw.integer(1, 4)
+    axis = draw.axis(len(shape))
+    shape[axis] = draw.size(k, 7)
+    return {"x": _distinct(draw, shape), "k": k, "axis": axis, "keepdim": draw.boolean()}
+
+
+@converter(
+    "kthvalue",
+    reference=kthvalue_reference,
+    outputs=_RANKED,
+    examples=kthvalue_examples,
+    limits=f"With a k above {_MOST} it runs as a kernel. No int8 or uint8.",
+    traits=[Jumps(), NO_LARGER],
+)
+def kthvalue(net: Net, x: Tensor, *, k: int, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    values, indices = (
+        part.slice(axis, k - 1, 1) if x.ndim else part for part in _ranked(net, x, k, axis, largest=False)
+    )
+    if not keepdim:
+        values, indices = values.squeeze(axis), indices.squeeze(axis)
+    return values, indices.to(np.int64)
+
+
+CONVERTERS = [
+    _arg_extreme("arg_max", np.argmax),
+    _arg_extreme("arg_min", np.argmin),
+    top_k,
+    top_k_v2,
+    argsort,
+    kthvalue,
+]

@@ -1,4 +1,4 @@
-"""Recurrent networks: LSTM, GRU and simple RNN."""
+"""Recurrent networks: LSTM, GRU and simple RNN, and the decoding of their tags."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from trtx_rnn.loop import convert_rnn
 from trtx_rnn.peaks import rnn_peak
 from trtx_rnn.reference import rnn_reference
 from trtx_rnn.structure import GATES
+from trtx_rnn.viterbi import viterbi_decode
 
 
 def _example(draw: Draw) -> dict[str, object]:
@@ -48,7 +49,7 @@ rnn = converter(
 
 @hookimpl
 def trtx_converters() -> list[Converter]:
-    return [rnn]
+    return [rnn, viterbi_decode]
 
 
 @hookimpl

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from trtx import Converter, hookimpl
 from trtx.ext import Rewrite
-from trtx_shape import _copy, _fill, _join, _lengths, _repeat, _reshape, _rewrites, _sequence
+from trtx_shape import _copy, _fill, _join, _lengths, _partial, _repeat, _reshape, _rewrites, _sequence
 
 
 @hookimpl
 def trtx_converters() -> list[Converter]:
-    modules = (_copy, _fill, _join, _lengths, _repeat, _reshape, _sequence)
+    modules = (_copy, _fill, _join, _lengths, _partial, _repeat, _reshape, _sequence)
     return [one for module in modules for one in module.CONVERTERS]
 
 

@@ -22,7 +22,7 @@ def numpy_type(var_type: int) -> np.dtype[Any]:
         if number == var_type:
             return np.dtype(name)
     if var_type in _COMPLEX_TYPES:
-        raise ValueError(f"trtx has no complex numbers, so export the model without {_COMPLEX_TYPES[var_type]}")
+        raise ValueError(f"it makes no complex numbers, such as {_COMPLEX_TYPES[var_type]}: only as_complex does")
     known = ", ".join(f"{number} ({name})" for name, number in VAR_TYPES.items())
     raise ValueError(f"the type {var_type!r} is none of {known}")
 

@@ -23,6 +23,35 @@ def _copy(op: str) -> Converter:
     )(lambda net, x: x)
 
 
+def print_reference(
+    x: Array,
+    *,
+    first_n: int = -1,
+    message: str = "",
+    summarize: int = 20,
+    print_tensor_name: bool = True,
+    print_tensor_type: bool = True,
+    print_tensor_shape: bool = True,
+    print_tensor_layout: bool = True,
+    print_tensor_lod: bool = True,
+    print_phase: str = "BOTH",
+    is_forward: bool = True,
+) -> Array:
+    return x
+
+
+@converter(
+    "print",
+    reference=print_reference,
+    slots={"x": "In"},
+    examples=lambda draw: {"x": any_tensor(draw, 1)},
+    limits="It passes its input on, and prints nothing.",
+    traits=[Pointwise(), Moves(keeps_all=True), Computes(lambda x: forms.Reshape("In"))],
+)
+def print_(net: Net, x: Tensor) -> Tensor:
+    return x
+
+
 def kept_share(dropout_prob: float, dropout_implementation: str) -> float:
     """What dropout multiplies by in inference, which is how Paddle's predictor runs it whatever `is_test` says."""
     if dropout_implementation not in ("downgrade_in_infer", "upscale_in_train"):
@@ -133,4 +162,4 @@ def size(net: Net, x: Tensor) -> Tensor:
     return net.vector([math.prod(x.sizes)]).reshape([])
 
 
-CONVERTERS = [_copy("assign"), _copy("share_data"), dropout, cast, shape, size]
+CONVERTERS = [_copy("assign"), _copy("share_data"), print_, dropout, cast, shape, size]

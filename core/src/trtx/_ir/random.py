@@ -23,7 +23,7 @@ def key_of(seed: int | None) -> Array:
     if seed is not None and not isinstance(seed, Integral):
         raise TrtxError(f"seed must be a whole number, not {seed!r}.")
     data = secrets.token_bytes(32) if seed is None else hashlib.sha256(hex(seed).encode()).digest()
-    return np.frombuffer(data, "<i4") & np.int32(0x7FFFFFFF)
+    return np.asarray(np.frombuffer(data, "<i4") & np.int32(0x7FFFFFFF))
 
 
 def lacks_key(op: Op, converter: Converter | None) -> bool:
@@ -33,7 +33,7 @@ def lacks_key(op: Op, converter: Converter | None) -> bool:
 def with_key(op: Op) -> Op:
     """The name of its result tells the op from the others that read the key, in any part of the graph."""
     stream = zlib.crc32("".join(op.writes[:1]).encode(errors="replace"))
-    return replace(op, inputs={**op.inputs, "Key": KEY}, attrs={"stream": stream, **op.attrs})
+    return replace(op, inputs={**op.inputs, "Key": (KEY,)}, attrs={"stream": stream, **op.attrs})
 
 
 def key_step(op: Op) -> Array:

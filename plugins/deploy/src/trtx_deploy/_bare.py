@@ -43,6 +43,11 @@ class BarePlan(Direct):
         caveats = self._lost_checks()
         if unread := [name for name in self.program.inputs if name not in self.program.engines[0].inputs]:
             caveats.append(f"The plan has no binding for {', '.join(unread)}, which no output depends on.")
+        if self.program.is_random:
+            caveats.append(
+                f"Its random ops draw from one more binding, {self.program.inputs[-1]}. Fill it with eight random "
+                "int32 before each call: the same ones give the same numbers."
+            )
         if is_rtx() and (value := self.program.tf32_override) is not None:
             caveats.append(f"It was built with {_VARIABLE}={value}, and loads only with that same value.")
         if is_rtx() and self.program.tf32_override != "0":

@@ -2,14 +2,30 @@
 
 from trtx import Converter, hookimpl
 from trtx.ext import Kernel, Rewrite
-from trtx_kernels import _counting, _lstm, _nms, _proposals, _roi_align, _selecting, _sorting, _split, _yolo_box
+from trtx_kernels import (
+    _complex,
+    _counting,
+    _fourier,
+    _inverse,
+    _kthvalue,
+    _lstm,
+    _nms,
+    _proposals,
+    _roi_align,
+    _selecting,
+    _sorting,
+    _split,
+    _viterbi,
+    _yolo_box,
+)
 from trtx_kernels._lstm_rewrite import lstm_as_kernels
 
 
 @hookimpl
 def trtx_kernels() -> list[Kernel]:
-    families = (_counting, _nms, _proposals, _roi_align, _selecting, _sorting)
-    return [_lstm.KERNEL, _yolo_box.KERNEL, _split.KERNEL, *(one for family in families for one in family.KERNELS)]
+    singles = (_inverse, _kthvalue, _lstm, _split, _viterbi, _yolo_box)
+    families = (_complex, _counting, _fourier, _nms, _proposals, _roi_align, _selecting, _sorting)
+    return [*(single.KERNEL for single in singles), *(one for family in families for one in family.KERNELS)]
 
 
 @hookimpl
