@@ -40,12 +40,18 @@ def sample_inputs(graph: Graph, shape: Sequence[int], seed: int = 0) -> dict[str
 
 
 def _tokens(graph: Graph, shape: Sequence[int], rng: np.random.Generator) -> dict[str, Array]:
-    """Rows of the tables that the inputs index. Each text fills half its length or more, and is padded with 0."""
+    """Rows of the tables that the inputs index. Each text fills half its length or more, and is padded with 0.
+
+    An input that indexes no table gets the texts' lengths.
+    """
     batch, length = shape
     is_text = np.arange(length) < rng.integers(length // 2, length + 1, (batch, 1))
     tables = {op.inputs["Ids"][0]: op.inputs["W"][0] for op in graph.ops if op.type.startswith("lookup_table")}
     return {
-        name: (rng.integers(0, len(graph.weights[tables[name]]), shape) * is_text).astype(type_.dtype)
+        name: np.asarray(
+            rng.integers(0, len(graph.weights[tables[name]]), shape) * is_text if name in tables else is_text.sum(1),
+            type_.dtype,
+        )
         for name, type_ in graph.inputs.items()
     }
 
@@ -97,6 +103,8 @@ def _fit(op: Op, free: Mapping[str, str], values: dict[str, Array], rng: np.rand
             values[name] = values[name] / np.float32(_rms(_run(op, values)[op.writes[0]]))
         elif slot == "Scale" or op.type in ("elementwise_mul", "elementwise_div"):
             values[name] = rng.uniform(0.8, 1.2, shape).astype(np.float32)
+        elif slot == "Transition":
+            values[name] = rng.normal(0, _rms(values[op.inputs["Input"][0]]), shape).astype(np.float32)
         elif slot == "Variance":
             values[name] = (rng.uniform(0.8, 1.2, shape) * _rms(values[op.inputs["X"][0]]) ** 2).astype(np.float32)
 

@@ -61,6 +61,8 @@ class Input:
         values = rng.uniform(self.low, self.high, [int(sizes.get(size, size)) for size in self.sizes])
         if self.dtype == "bool":
             return np.asarray(values > 0)
+        if "complex" in self.dtype:
+            return (values + 1j * rng.uniform(self.low, self.high, values.shape)).astype(self.dtype)
         return np.asarray(np.floor(values) if "int" in self.dtype else values, self.dtype)
 
 
@@ -125,7 +127,7 @@ def differences(side, outputs, expected):
         got, where = outputs[name], f"{side}, output {index} ({name})"
         if (got.dtype, got.shape) != (right.dtype, right.shape):
             yield f"{where}: {got.dtype}{got.shape}, but Paddle gives {right.dtype}{right.shape}"
-        elif right.dtype.kind == "f":
+        elif right.dtype.kind in "fc":
             wrong = ~np.isclose(got, right, rtol=1e-4, atol=2e-5, equal_nan=True)
             if wrong.any():
                 yield f"{where}: {got[wrong][:3]}, but Paddle gives {right[wrong][:3]}"

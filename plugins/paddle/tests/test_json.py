@@ -6,6 +6,7 @@ import pytest
 import trtx
 import trtx_paddle
 from trtx.ext import Registry, installed
+from trtx_paddle._complex import COMPLEX_OPS
 from trtx_paddle._expansions import EXPANSIONS
 from trtx_paddle._spellings import BUILT_IN, parse
 from trtx_paddle._spellings.releases import older_spellings
@@ -26,7 +27,9 @@ def run(model, registry=None):
     return [value.tolist() for value in trtx.reference(graph, {"x": X}, registry=registry).values()]
 
 
-@pytest.mark.parametrize("text", [*BUILT_IN.values(), *older_spellings(1).values()])
+@pytest.mark.parametrize(
+    "text", [text for name, text in (*BUILT_IN.items(), *older_spellings(1).items()) if name not in COMPLEX_OPS]
+)
 def test_each_spelling_fits_a_schema(text):
     spelling = parse(text)
     converter = installed().converters.get(spelling.type) or EXPANSIONS[spelling.type]
@@ -199,3 +202,11 @@ def test_a_package_spells_its_own_op(model):
     assert run(model, registry) == [(gain * (np.abs(X) - X)).tolist() for gain in (3, 0.5)]
     with pytest.raises(trtx.TrtxError, match="The spelling 'blend X' from trtx_paddle_spellings should read"):
         run(model, plugin(("mix", "blend X")))
+
+
+def test_ops_that_only_a_translated_program_has(json_model):
+    model, x = json_model(), np.float32([[1, 2, 3]])
+    both = model.op("0.combine", *[model.op("data", name="x")] * 2)
+    model.fetch(*(model.op(kind, both, start_index=1, length=-1) for kind in ("partial_concat", "partial_sum")))
+    outputs = trtx.reference(trtx_paddle.load(model.graph), {"x": x})
+    assert [out.tolist() for out in outputs.values()] == [[[2, 3, 2, 3]], [[4, 6]]]

@@ -58,12 +58,13 @@ def conv(classic, **attrs):
 
 def test_bookkeeping_and_neutral_attributes_are_dropped(classic):
     extras = {"op_role": 0, "use_cudnn": True, "Input0_threshold": 2.5, "fuse_activation": "", "Scale_in": 1.0}
+    extras["@ENABLE_CACHE_RUNTIME_CONTEXT@"] = True
     assert load(conv(classic, groups=1, op_callstack="File x", **extras)).ops[0].attrs == {"groups": 1}
 
 
 @pytest.mark.parametrize(
     "attrs",
-    [{"fuse_activation": "relu"}, {"fuse_relu": True}, {"Scale_in": 2.0}, {"axis": -1}, {"unheard_of": 0}],
+    [{"fuse_relu_before_depthwise_conv": True}, {"Scale_in": 2.0}, {"axis": -1}, {"unheard_of": 0}],
     ids=str,
 )
 def test_any_other_attribute_is_an_error(classic, attrs):

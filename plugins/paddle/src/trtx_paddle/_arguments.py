@@ -39,6 +39,10 @@ _RUN_TIME = {
     ("tile", "repeat_times"): _Slots("RepeatTimes", "repeat_times_tensor"),
     ("top_k_v2", "k"): _Slots("K"),
     ("unsqueeze2", "axes"): _Slots("AxesTensor", "AxesTensorList"),
+    **{
+        (op, "shape"): _Slots("ShapeTensor", "ShapeTensorList")
+        for op in ("gaussian_random", "randint", "uniform_random")
+    },
     **{("set_value", name): _Slots(items=f"{name.title()}TensorList") for name in ("starts", "ends", "steps")},
     **{
         (op, name): _Slots(f"{name.title()}Tensor", f"{name.title()}TensorList")

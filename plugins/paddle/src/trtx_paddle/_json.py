@@ -343,7 +343,7 @@ def _attribute(attr: Any) -> object:
         if value in (*UNSUPPORTED_TYPES.values(), "pstring"):
             raise _UnsupportedTypeError(value)
         return -1 if value.lower().startswith("undefined") else VAR_TYPES[value]
-    if kind in ("a_c64", "a_c128") or (kind == "a_scalar" and value[0].startswith("complex")):
+    if kind == "a_scalar" and value[0].startswith("complex"):
         raise _UnsupportedTypeError("complex")
     if kind == "a_scalar":
         return value[1]

@@ -9,8 +9,10 @@ from trtx.tooling import check_limit
 from trtx_paddle._aliases import Aliases
 from trtx_paddle._arguments import settle
 from trtx_paddle._arrays import on_arrays
+from trtx_paddle._complex import Splitter
 from trtx_paddle._constants import Constants
 from trtx_paddle._expansions import EXPANSIONS
+from trtx_paddle._expansions.fused import marked_as_fused
 from trtx_paddle._modes import refuse_running_statistics, settle_mode
 from trtx_paddle._program import ARRAY, Block, Program, malformed, reads, rename, unsupported_type, with_inner
 from trtx_paddle._regions import region_of, without_constant_state
@@ -44,6 +46,7 @@ class _Lowering:
         self._needed = program.read_names().union(program.writes)
         self._program, self._names = program, names
         self._builder = Builder(names, program.types, constants)
+        self._splitter = Splitter(self._builder, registry.converters, program.label)
 
     def run(self) -> list[Op]:
         program = self._program
@@ -63,7 +66,10 @@ class _Lowering:
         if self._program.before_paddle_3 and converter and "from_end" in converter.schema.attrs:
             op = replace(op, attrs={**op.attrs, "from_end": False})
         made = self._builder.take()
-        if converter is None and op.type in EXPANSIONS:
+        op = marked_as_fused(op)
+        if self._splitter.concerns(op):
+            made += self._splitter.split(op)
+        elif op.type in EXPANSIONS and op.type not in self._converters:
             made += self._expand(op)
         else:
             made.append(op)

@@ -12,7 +12,7 @@ def settle_mode(op: Op, program: Program) -> Op:
     if op.type in _BATCH_NORMS:
         return _with(op, trainable_statistics=True)
     drops = op.type == "dropout" or (op.type == "rnn" and op.attrs.get("num_layers") != 1)
-    if op.type == "rrelu" or (drops and op.attrs.get("dropout_prob") != 0):
+    if op.type == "rrelu" or op.attrs.get("dropout_rate") or (drops and op.attrs.get("dropout_prob") != 0):
         raise TrtxError(
             f"{program.label} has {op} with is_test false, so Paddle runs it as in training and its result is "
             "random. Export the model with paddle.jit.save after model.eval()."

@@ -29,6 +29,7 @@ _CONTAINERS = {
 _SINGLE = {0: "i", 1: "f", 6: "b", 9: "l", 15: "float64"}
 _REPEATED = {3: "ints", 4: "floats", 7: "bools", 11: "longs", 12: "float64s"}
 _STRING, _STRINGS, _BLOCK, _BLOCKS, _VAR, _VARS, _SCALAR, _SCALARS = 2, 5, 8, 10, 13, 14, 16, 17
+_RENAMED = {"empty": "fill_constant"}  # any values will do
 _LIST_ATTRIBUTES = {"axes", "dim", "ksize", "output_size", "repeat_times", "shape"}
 
 
@@ -94,7 +95,8 @@ def _read_ops(program: Program, ops: Iterable[Op]) -> None:
 
 def _op(desc: Any) -> Op:
     attrs = {attr.name.decode(): _value(attr) for attr in desc.attrs if attr.name != b"op_callstack"}
-    return Op(desc.type.decode(), _slots(desc.inputs), _slots(desc.outputs), attrs)
+    type_ = desc.type.decode()
+    return Op(_RENAMED.get(type_, type_), _slots(desc.inputs), _slots(desc.outputs), attrs)
 
 
 def _slots(slots: Iterable[Any]) -> dict[str, list[str]]:

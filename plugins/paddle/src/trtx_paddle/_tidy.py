@@ -10,9 +10,9 @@ _BOOKKEEPING = re.compile(
     r"op_(role|role_var|namescope|callstack|device)|struct_name|name|origin_id|stop_gradient|persistable|trainable"
     r"|use_(cudnn|mkldnn|onednn|quantizer|addto|xpu|gpudnn)|(mkldnn|onednn)_data_type|exhaustive_search"
     r"|workspace_size_MB|force_cpu|place|(dst_)?place_type|[xy]_data_format|im2col_step|infer_flags|inplace"
-    r"|ipu_(index|stage)|(op_)?dist_attr|chunk_id"
+    r"|ipu_(index|stage)|(op_)?dist_attr|chunk_id|@\w+@|support_int8"
     # Training.
-    r"|is_test|momentum|moving_rate|fix_seed|seed|is_sparse|is_distributed|remote_prefetch|grad_inplace|trainer_id"
+    r"|is_test|momentum|moving_rate|(dropout_)?(fix_)?seed|is_sparse|is_distributed|remote_prefetch|grad_inplace|trainer_id"
     r"|epmap|height_sections|table_names|table_class|entry|entry_config"
     # What quantisation tools observed.
     r"|with_quant_attr|skip_quant|quantization_type|(activation|weight)_bits|out_threshold|\w+\d_threshold"

@@ -53,9 +53,16 @@ class Builder:
             key: [given.name] if isinstance(given, Value) else [value.name for value in given or ()]
             for key, given in inputs.items()
         }
-        name = self._names.like(self._stem)
-        self._ops.append(Op(type_, slots, {slot: name}, attrs))
-        return Value(self, name, dtype)
+        result = self.fresh(dtype)
+        self.emit(Op(type_, slots, {slot: result.name}, attrs))
+        return result
+
+    def fresh(self, dtype: Any) -> Value:
+        """A tensor for an op to write."""
+        return Value(self, self._names.like(self._stem), dtype)
+
+    def emit(self, op: Op) -> None:
+        self._ops.append(op)
 
     def full(self, value: float, dtype: np.dtype[Any], shape: Sequence[int] = ()) -> Value:
         return self.add("fill_constant", {}, dtype, "Out", shape=list(shape), value=value, dtype=VAR_TYPES[dtype.name])

@@ -3,6 +3,6 @@
 Each is a function of `Value`s whose signature is the op's schema, as a reference's is.
 """
 
-from trtx_paddle._expansions import formulas, paddle3
+from trtx_paddle._expansions import formulas, fused, paddle3
 
-EXPANSIONS = {expansion.op: expansion for module in (formulas, paddle3) for expansion in module.EXPANSIONS}
+EXPANSIONS = {expansion.op: expansion for module in (formulas, fused, paddle3) for expansion in module.EXPANSIONS}

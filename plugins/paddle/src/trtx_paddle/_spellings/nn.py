@@ -21,6 +21,8 @@ SPELLINGS = {
         f"legacy_{mode}_interp": f"{mode}_interp(X, OutSize, SizeTensor, Scale); {_LAYOUT}, paddle3=True"
         for mode in ("bilinear", "nearest")
     },
+    **{f"fused_{name}": f"fused_{name}(Input, Filter, Bias, ResidualData) -> Output" for name in ("conv2d", "conv3d")},
+    **{f"fused_elementwise_{name}": f"fused_elementwise_{name}(X, Y)" for name in ("add", "sub", "mul", "div")},
     "addmm": "addmm(Input, X, Y); Alpha=alpha, Beta=beta",
     "affine_channel": "affine_channel(X, Scale, Bias)",
     "affine_grid": "affine_grid(Theta, @output_shape[]) -> Output",
@@ -33,6 +35,7 @@ SPELLINGS = {
     "box_coder": "box_coder(PriorBox, PriorBoxVar, TargetBox) -> OutputBox",
     "channel_shuffle": "channel_shuffle(X)",
     "cross": "cross(X, Y); dim=axis",
+    "cross_entropy_with_softmax": "softmax_with_cross_entropy(Logits, Label) -> Softmax, Loss",
     "deformable_conv": "pd_op.deformable_conv(Input, Offset, Filter, Mask) -> Output",
     "depthwise_conv2d_bias": "pd_op.depthwise_conv2d_bias(Input, Filter, Bias)",
     "distribute_fpn_proposals": (
@@ -41,6 +44,18 @@ SPELLINGS = {
     "dot": "dot(X, Y)",
     "dropout": "dropout(X, _, @dropout_prob) -> Out, Mask; dropout_prob=p, dropout_implementation=mode",
     "einsum": "einsum(Operands) -> Out, InnerCache, XShape",
+    "fc": "fc(Input, W, Bias)",
+    "fold": "fold(X) -> Y",
+    "fused_bias_dropout_residual_layer_norm": (
+        "fused_bias_dropout_residual_layer_norm(X, Residual, Bias, LnScale, LnBias) "
+        "-> Y, BiasDropoutResidualOut, DropoutMaskOut, LnMean, LnVariance"
+    ),
+    "fused_conv2d_add_act": "fused_conv2d_add_act(Input, Filter, Bias, ResidualData) -> Output, Outputs",
+    "fused_fc_elementwise_layernorm": (
+        "fused_fc_elementwise_layernorm(X, W, Y, Bias0, Scale, Bias1) -> Out, Mean, Variance"
+    ),
+    "fused_gemm_epilogue": "fused_gemm_epilogue(X, Y, Bias) -> Out, ReserveSpace",
+    "gemm_epilogue": "fc(Input, W, Bias)",
     "generate_proposals": f"generate_proposals_v2(Scores, BboxDeltas, ImShape, Anchors, Variances){_PROPOSALS}",
     "grid_sample": "grid_sampler(X, Grid) -> Output; paddle3=True",
     "group_norm": f"group_norm(X, Scale, Bias) -> Y, Mean, Variance; {_LAYOUT}",
@@ -73,5 +88,6 @@ SPELLINGS = {
     "sync_batch_norm": _BATCH_NORM,
     "temporal_shift": "temporal_shift(X)",
     "unfold": "unfold(X) -> Y",
+    "viterbi_decode": "viterbi_decode(Input, Transition, Length) -> Scores, Path",
     "yolo_box": "yolo_box(X, ImgSize) -> Boxes, Scores",
 }

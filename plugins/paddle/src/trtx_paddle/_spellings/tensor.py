@@ -33,6 +33,7 @@ SPELLINGS = {
     "full_with_tensor": "fill_constant(@value, @shape[])",
     "gather": "gather(X, Index, @axis)",
     "gather_nd": "gather_nd(X, Index)",
+    "gaussian": "gaussian_random(@shape[])",
     "index_put": "index_put(x, indices, value) -> out",
     "index_sample": "index_sample(X, Index)",
     "index_select": "index_select(X, Index); dim=axis",
@@ -45,6 +46,7 @@ SPELLINGS = {
     "memcpy_d2h": "assign(X)",
     "memcpy_h2d": "assign(X)",
     "meshgrid": "meshgrid(X)",
+    "multinomial": "multinomial(X, @num_samples)",
     "nonzero": "where_index(Condition)",
     "numel": "size(Input)",
     "one_hot": "one_hot_v2(X, @depth)",
@@ -53,6 +55,7 @@ SPELLINGS = {
         "put_along_axis(Input, Index, Value) -> Result; "
         "Axis=axis, Reduce=reduce, Include_self=include_self, paddle3=True"
     ),
+    "randint": "randint(@shape[])",
     "repeat_interleave": "repeat_interleave(X); Repeats=repeats, dim=axis",
     "repeat_interleave_with_tensor_index": "repeat_interleave(X, RepeatsTensor); dim=axis",
     "reshape": "reshape2(X, @shape[]) -> Out, XShape",
@@ -81,6 +84,7 @@ SPELLINGS = {
     "tril": "tril_triu(X); lower=True",
     "triu": "tril_triu(X); lower=False",
     "unbind": "unbind(X)",
+    "uniform": "uniform_random(@shape[], @min, @max)",
     "unique": "unique(X) -> Out, Indices, Index, Counts",
     "unique_consecutive": "unique_consecutive(X) -> Out, Index, Counts",
     "unsqueeze": "unsqueeze2(X, @axes[]) -> Out, XShape",
