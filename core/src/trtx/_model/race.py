@@ -1,5 +1,6 @@
 """Chooses between TensorRT's layers and fused kernels, by timing whole programs on the device."""
 
+import math
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,8 +22,8 @@ from trtx._program.builder import Progress, build, is_dynamic
 from trtx._program.device import KernelStore, Racing, RunsFused
 from trtx._program.program import EngineStep, Overflow, Program
 
-_STALLING = 1.05
-"""A program with a dynamic engine must be this much faster than one with none, since it stalls at a new shape."""
+_TIE = 1.05
+"""Over a range of shapes, fused kernels may take this much longer, since they do not stall at a new one."""
 _CLEAR_WIN = 0.93
 _ROUNDS, _ROUND_SECONDS, _MOST_REPEATS = 3, 0.01, 30
 _PROFILED_REPEATS = 5
@@ -83,10 +84,13 @@ class _Entrant:
         return f"{self.title} take {' and '.join(f'{one * 1e6:,.0f}' for one in self.seconds)} us"
 
     @property
-    def score(self) -> float:
-        """The lowest wins."""
-        handicap = _STALLING if any(map(is_dynamic, self.program.engines)) else 1
-        return handicap * statistics.geometric_mean(self.seconds)
+    def mean(self) -> float:
+        return math.pow(math.prod(self.seconds), 1 / len(self.seconds))
+
+    @property
+    def handicap(self) -> float:
+        """Against a program that fuses more."""
+        return _TIE if any(map(is_dynamic, self.program.engines)) else 1
 
 
 @dataclass
@@ -139,7 +143,7 @@ class Race:
         if self._settings.kernels != "always":
             self._time([layers, fused])
             fused = self._better_mix(stopwatch, layers, fused) or fused
-            if fused.score >= layers.score:
+            if fused.mean >= layers.mean * layers.handicap:
                 return None
         self.progress("Checking the fused kernels against the layers")
         if flaw := self._flaw(stopwatch, fused):
@@ -234,7 +238,7 @@ class Race:
             return None
         mix.spared = spared
         self._time([layers, fused, mix])
-        return mix if mix.score < fused.score else None
+        return mix if mix.mean * mix.handicap < fused.mean else None
 
     def _flaw(self, stopwatch: Stopwatch, fused: _Entrant) -> str:
         """What is wrong with the regions' own outputs, if anything. A model's may jump, or hide a fault."""
