@@ -76,6 +76,12 @@ def test_top_k(check):
         check("top_k", {"X": x, "K": np.int32([4])}, outputs)
 
 
+@pytest.mark.parametrize(("k", "axis", "keepdim"), [(1, 1, False), (47, -2, True), (3, -1, False)])
+def test_kthvalue(check, k, axis, keepdim):
+    outputs = {"Out": np.float32, "Indices": np.int64}
+    check("kthvalue", {"X": with_ties((2, 90, 3), 20)}, outputs, k=k, axis=axis, keepdim=keepdim)
+
+
 def test_integers_become_lengths(check):
     x = np.int64([[0, -5, 7], [-6, 2**31 - 6, 2**40]])
     check("trtx_to_lengths", {"X": x}, {"Out": [np.int32] * 6}, offset=5)

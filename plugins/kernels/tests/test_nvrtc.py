@@ -104,7 +104,7 @@ def test_proposals(problem, dtype):
 
 
 @pytest.mark.parametrize("dtypes", [MIXES[1], *(pytest.param(mix, marks=pytest.mark.slow) for mix in MIXES[::2])])
-def test_transforms_decoding_and_selection(problem, dtypes):
+def test_transforms_decoding_and_inverses(problem, dtypes):
     x, y, out = np.zeros((1, 2, 2), dtypes[0]), np.zeros((2, 2), dtypes[1]), dtypes[2]
     direction = {"axes": [0], "normalization": "ortho", "forward": True}
     tagged = {"Input": x, "Transition": y, "Length": np.ones(1, np.int64)}
@@ -113,6 +113,5 @@ def test_transforms_decoding_and_selection(problem, dtypes):
         problem("as_complex", {"X": x}, {"Out": np.complex64}),
         problem("viterbi_decode", tagged, {"Scores": out, "Path": np.int64}),
         problem("inverse", {"Input": x}, {"Output": out}),
-        problem("kthvalue", {"X": x}, {"Out": out, "Indices": np.int64}),
     ):
         check_compiles([one])

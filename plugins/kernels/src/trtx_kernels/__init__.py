@@ -7,7 +7,6 @@ from trtx_kernels import (
     _counting,
     _fourier,
     _inverse,
-    _kthvalue,
     _lstm,
     _nms,
     _proposals,
@@ -23,7 +22,7 @@ from trtx_kernels._lstm_rewrite import lstm_as_kernels
 
 @hookimpl
 def trtx_kernels() -> list[Kernel]:
-    singles = (_inverse, _kthvalue, _lstm, _split, _viterbi, _yolo_box)
+    singles = (_inverse, _lstm, _split, _viterbi, _yolo_box)
     families = (_complex, _counting, _fourier, _nms, _proposals, _roi_align, _selecting, _sorting)
     return [*(single.KERNEL for single in singles), *(one for family in families for one in family.KERNELS)]
 

@@ -58,15 +58,23 @@ def _ranked_types(
     return TensorType(x.dtype, shape), TensorType(np.int64, shape)
 
 
+def _kth_types(x: TensorType, *, k: int, axis: int, keepdim: bool) -> tuple[TensorType, ...]:
+    ranked = _ranked_types(x, k=k, axis=axis)
+    shape = [*x.shape[:axis], *[1] * keepdim, *x.shape[axis:][1:]][: x.ndim]
+    return tuple(TensorType(one.dtype, shape) for one in ranked)
+
+
 def _ranking(
-    call: KernelCall, x: Buffer, given: Buffer | None = None, *, axis: int = -1, largest: bool = True
+    call: KernelCall, x: Buffer, given: Buffer | None = None, *, axis: int = -1, largest: bool = True, only: int = 0
 ) -> list[Launch]:
+    """`only` picks one place of the ranking, counted from 1."""
     out, indices, axes = _output(call, "Out"), _output(call, "Indices"), _Axes.of(x.shape, axis)
     order, launches = _sorted("merge_lines", x, axes, math.prod(x.shape), np.int32(largest))
     shape = (out or indices or x).shape
     write = f"write_ranked<{c_type(x)}, {c_type(out or x)}, {c_type(given) if given else 'int'}>"
     tensors = [x, order, given, out, indices, call.count, call.status]
-    return [*launches, over(math.prod(shape), write, [*tensors, struct(axes), np.int32(_Axes.of(shape, axis).size)])]
+    window = np.array([only - 1, 1] if only else [0, _Axes.of(shape, axis).size], np.int32)
+    return [*launches, over(math.prod(shape), write, [*tensors, struct(axes), *window])]
 
 
 def _grouping(
@@ -96,6 +104,9 @@ KERNELS = [
         _SOURCE,
         _ranked_types,
         lambda call, x, *, axis, descending: _ranking(call, x, axis=axis, largest=descending),
+    ),
+    Kernel(
+        "kthvalue", _SOURCE, _kth_types, lambda call, x, *, k, axis: _ranking(call, x, axis=axis, largest=False, only=k)
     ),
     Kernel("unique", _SOURCE, takes_any, _grouping),
     Kernel("unique_consecutive", _SOURCE, takes_any, partial(_grouping, sorts=False)),

@@ -45,15 +45,16 @@ __global__ void merge_lines(const T* x, const int* from, int* to, Axes axes, int
     });
 }
 
-// The first `k` of each line, or as many as `given` says if it is not null. Either output may be null.
+// The `k` of each line after those that are `skipped`, or as many as `given` says if it is not null. Either output may
+// be null.
 template <class In, class Out, class K>
 __global__ void write_ranked(const In* x, const int* order, const K* given, Out* out, long long* indices, int* count,
-                             int* status, Axes axes, int k) {
+                             int* status, Axes axes, int skipped, int k) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (given) k = 1 <= *given && *given <= axes.size ? int(*given) : 0;
     if (given && index == 0) *count = k, *status = k == 0;
     if (index >= axes.width() * k) return;
-    const int line = index / k, item = order ? order[line * axes.size + index % k] : 0;
+    const int line = index / k, item = order ? order[line * axes.size + skipped + index % k] : 0;
     if (out) out[axes.place(line, index % k, k)] = to<Out>(x[axes.place(line, item, axes.size)]);
     if (indices) indices[axes.place(line, index % k, k)] = item;
 }
