@@ -67,6 +67,26 @@ def joins(z):
     return paddle.concat([z, z.conj()], 1), paddle.stack([z, z], -1), paddle.split(z, [1, 2], 1), paddle.zeros_like(z)
 
 
+def by_sizes(z):
+    n, t = paddle.shape(z)[0], paddle.shape(z)[2]
+    return z[:, :, 1 : t - 1], z.reshape([n * t, 3])
+
+
+def writes(z, x):
+    y = z * 2
+    y[:, 0] = 1.5
+    y[:, 2] = z[:, 1]
+    mask = (x > 0).astype("float32")
+    return (
+        y,
+        paddle.ones_like(z, "float32"),
+        (z.conj() - z).astype("bool"),
+        paddle.where(x > 0, z, y),
+        z * mask,
+        z.mean(1),
+    )
+
+
 def products(z, x):
     return paddle.matmul(z, x.astype("complex64"), transpose_y=True), z.astype("float32")
 
@@ -100,8 +120,14 @@ PROGRAMS = {
     "shifted": (lambda x: fft.fftshift(fft.fft2(x), [2, 3]).abs(), IMAGE),
     "arithmetic": (arithmetic, Z, X),
     "moves": (moves, Z),
+    "by_sizes": (by_sizes, Z),
     "products": (products, Z, X),
     "frames": (frames, X),
 }
 if PADDLE_3:
-    PROGRAMS |= {"literals": (literals, Z), "joins": (joins, Z), "iterated_phase": (iterated_phase, "n,8")}
+    PROGRAMS |= {
+        "literals": (literals, Z),
+        "joins": (joins, Z),
+        "writes": (writes, Z, X),
+        "iterated_phase": (iterated_phase, "n,8"),
+    }

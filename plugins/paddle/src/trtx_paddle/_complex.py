@@ -13,7 +13,7 @@ from trtx.ext import Moves, is_float
 from trtx_paddle._expansions import EXPANSIONS
 from trtx_paddle._expansions.formulas import atan2
 from trtx_paddle._program import DTYPES, VAR_TYPES
-from trtx_paddle._value import Builder, Value
+from trtx_paddle._value import BOOL, Builder, Value
 
 _PART_TYPES = {VAR_TYPES["complex64"]: VAR_TYPES["float32"], VAR_TYPES["complex128"]: VAR_TYPES["float64"]}
 _TYPE_ATTRIBUTES = ("dtype", "in_dtype", "out_dtype")
@@ -82,6 +82,28 @@ _FORMULAS: dict[str, Callable[..., Value | _Parts]] = {
 }
 
 
+def _is_real(value: Value) -> bool:
+    return value.known_dtype is not None and is_float(value.known_dtype)
+
+
+def _named_type(attrs: Mapping[str, Any]) -> np.dtype[Any] | None:
+    """The type of the result, where an attribute gives it."""
+    number = attrs.get("out_dtype", attrs.get("dtype"))
+    return DTYPES.get(number) if isinstance(number, int) else None
+
+
+def _attributes_of_parts(op: Op) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each with its share of the numbers that the op adds or fills in."""
+    real, imag = dict[str, Any](op.attrs), dict[str, Any](op.attrs)
+    if number := _LINEAR.get(op.type):
+        imag[number] = 0.0
+        imag.pop("str_value", None)
+    if values := real.get("values"):
+        pairs = [value if isinstance(value, list) else [value, 0.0] for value in values]
+        real["values"], imag["values"] = map(list, zip(*pairs, strict=True))
+    return real, imag
+
+
 class Splitter:
     """Takes a program's ops in order.
 
@@ -95,7 +117,7 @@ class Splitter:
 
     def concerns(self, op: Op) -> bool:
         """A loop or a branch takes tensors whole, and an op that no package offers is reported with the others."""
-        makes = any(op.attrs.get(name) in _PART_TYPES for name in _TYPE_ATTRIBUTES if type(op.attrs.get(name)) is int)
+        makes = (dtype := _named_type(op.attrs)) is not None and dtype.kind == "c"
         converter = self._converters.get(op.type)
         computes = not converter.schema.regions if converter else op.type in EXPANSIONS
         return op.type in COMPLEX_OPS or (computes and (makes or any(map(self._is_complex, op.reads))))
@@ -161,32 +183,27 @@ class Splitter:
                 f"{self._label} has {op} on complex numbers, which trtx does not convert. Export the model with that "
                 "step written on their real and imaginary parts."
             )
-        real_attrs, imag_attrs = dict[str, Any](op.attrs), dict[str, Any](op.attrs)
-        if number := _LINEAR.get(op.type):
-            imag_attrs = {**imag_attrs, number: 0.0}
-            imag_attrs.pop("str_value", None)
-        if values := real_attrs.get("values"):
-            pairs = [value if isinstance(value, list) else [value, 0.0] for value in values]
-            real_attrs["values"], imag_attrs["values"] = map(list, zip(*pairs, strict=True))
-        reals, imags = [], []
-        for slot, names in op.inputs.items():
-            for value in map(self._builder.value, names):
-                is_data = op.type == "cast" or self._is_complex(value.name) or is_float(value.dtype)
-                real, imag = self._parts(value.name) if is_data and slot != "ScaleTensor" else (value, value)
-                reals.append(real)
-                imags.append(imag)
-        real_results = self._copy(replace(op, attrs=real_attrs), reals, count)
-        if op.type == "cast" and op.attrs["out_dtype"] not in _PART_TYPES:
-            return list(real_results)
-        return list(map(_Parts, real_results, self._copy(replace(op, attrs=imag_attrs), imags, count)))
+        operands = [self._operand(op, slot, name) for slot, names in op.inputs.items() for name in names]
+        real, imag = (
+            self._copy(replace(op, attrs=attrs), [parts[index] for parts in operands], count)
+            for index, attrs in enumerate(_attributes_of_parts(op))
+        )
+        if (dtype := _named_type(op.attrs)) is None or dtype.kind == "c":
+            return list(map(_Parts, real, imag))
+        return [real[0].op("logical_or", Y=imag[0])] if dtype == BOOL else list(real)
+
+    def _operand(self, op: Op, slot: str, name: str) -> _Parts:
+        """Real data has no imaginary part, while an index or a factor serves both parts."""
+        value = self._builder.value(name)
+        is_data = self._is_complex(name) or op.type == "cast" or _is_real(value)
+        return self._parts(name) if is_data and slot != "ScaleTensor" else _Parts(value, value)
 
     def _copy(self, op: Op, operands: Sequence[Value], count: int) -> list[Value]:
         """The op on other operands, which are real."""
         attrs: dict[str, Any] = dict(op.attrs)
         attrs |= {name: _PART_TYPES.get(attrs[name], attrs[name]) for name in _TYPE_ATTRIBUTES if name in attrs}
-        dtype = DTYPES.get(attrs.get("out_dtype", attrs.get("dtype", -1)))
-        floats = (one.dtype for one in operands if is_float(one.dtype))
-        dtype = next(floats, None) if dtype is None else dtype
+        if (dtype := _named_type(attrs)) is None:
+            dtype = next((one.dtype for one in operands if _is_real(one)), None)
         results, names = [self._builder.fresh(dtype) for _ in range(count)], (one.name for one in operands)
         inputs = {slot: [next(names) for _ in given] for slot, given in op.inputs.items()}
         slot = "Out" if "Out" in op.outputs else next(iter(op.outputs))
