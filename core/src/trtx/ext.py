@@ -43,6 +43,7 @@ from trtx._ir.traits import (
 from trtx._ir.types import BFLOAT16, is_float
 from trtx._ir.value import Layout, Value
 from trtx._lazy import lazy_exports
+from trtx._model.declared import ShapeWarning, declared_shapes
 from trtx._model.planning import Planner, graph_after, plan
 from trtx._model.race import FusionWarning
 from trtx._net.tensorrt import from_trt, is_rtx, logged_errors, logger, tensorrt_version, to_trt
@@ -56,6 +57,7 @@ from trtx._plugins.devices import open_device
 from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import explain, is_dynamic
+from trtx._program.declared import DeclaredShapes
 from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore
 from trtx._program.program import (
     Body,
@@ -104,6 +106,7 @@ __all__ = [
     "Computes",
     "ControlStep",
     "Copies",
+    "DeclaredShapes",
     "Device",
     "DeviceKind",
     "Editor",
@@ -151,6 +154,7 @@ __all__ = [
     "ScaleAndShift",
     "Scratch",
     "Settings",
+    "ShapeWarning",
     "Smooth",
     "Squeezes",
     "Status",
@@ -169,6 +173,7 @@ __all__ = [
     "blaming",
     "check_turns",
     "compare",
+    "declared_shapes",
     "evaluate",
     "explain",
     "forms",

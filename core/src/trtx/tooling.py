@@ -10,6 +10,7 @@ from trtx._lazy import lazy_exports
 from trtx._limits import check_limit, limit
 from trtx._memory import needing_memory
 from trtx._model.api import compile_fused, compile_with, open_built
+from trtx._model.declared import LackingShapes, complete_shapes
 from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._model.race import has_regions
 from trtx._model.recipe import Fusing
@@ -17,7 +18,7 @@ from trtx._net.tf32 import leave_tf32, tf32_setting
 from trtx._program.builder import build
 from trtx._program.device import Measurable, Racing
 from trtx._program.program import UnexpectedShape
-from trtx._program.settings import PRECISIONS, parse_bytes
+from trtx._program.settings import PRECISIONS, parse_bytes, unsized_inputs
 from trtx._store.atomic import write_atomically
 from trtx._store.built import BUILT_FILE, BuiltFile, is_built_file, read_built
 from trtx._store.destination import REPORT, FileKind, destination
@@ -38,6 +39,7 @@ __all__ = [
     "BuiltFile",
     "FileKind",
     "Fusing",
+    "LackingShapes",
     "Measurable",
     "Racing",
     "UnexpectedShape",
@@ -51,6 +53,7 @@ __all__ = [
     "compile_fused",
     "compile_with",
     "complain",
+    "complete_shapes",
     "destination",
     "evaluate_graph",
     "has_regions",
@@ -73,6 +76,7 @@ __all__ = [
     "show_graph",
     "show_shape",
     "tf32_setting",
+    "unsized_inputs",
     "write_atomically",
 ]
 

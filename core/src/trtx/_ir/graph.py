@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from trtx._errors import TrtxError, did_you_mean
@@ -155,6 +156,7 @@ class Graph:
     """Ops in an order in which they can run. Making one checks it and, if need be, sorts the ops.
 
     `values` is empty until the graph is inferred. Then it lacks only the tensors of which nothing is known.
+    `file` is the graph file that it was loaded from, beside which its shapes may be declared.
     """
 
     inputs: Mapping[str, TensorType]
@@ -162,6 +164,7 @@ class Graph:
     outputs: Sequence[str]
     weights: Mapping[str, Array] = field(default_factory=dict)
     values: Mapping[str, Value] = field(default_factory=dict)
+    file: Path | None = None
 
     def __post_init__(self) -> None:
         check_limit("ops", len(self.ops), "The graph")
@@ -182,7 +185,8 @@ class Graph:
         used = set(outputs).union(*(op.reads for op in ops))
         weights = {name: value for name, value in self.weights.items() if name in used}
         used.update(self.inputs, *(op.writes for op in ops))
-        return Graph(self.inputs, ops, outputs, weights, {name: v for name, v in self.values.items() if name in used})
+        values = {name: value for name, value in self.values.items() if name in used}
+        return Graph(self.inputs, ops, outputs, weights, values, self.file)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {type_}" for name, type_ in self.inputs.items())

@@ -1,5 +1,6 @@
 """`trtx.load`, `trtx.compile` and `trtx.open`."""
 
+import logging
 import os
 import sys
 import traceback
@@ -12,6 +13,7 @@ from typing import Any
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
+from trtx._model.declared import ShapeWarning, complete_shapes
 from trtx._model.model import FallbackWarning, Model, RebuildWarning
 from trtx._model.planning import Planner
 from trtx._model.recipe import Fusing, Obtained, Recipe
@@ -71,6 +73,7 @@ def compile(
         graph: What `load` gave, or a path for it.
         precision: fp32, tf32, fp16 or bf16. Inputs and outputs keep their own types.
         shapes: For each dynamic input a shape, a range `(min, opt, max)`, or a list of ranges for several profiles.
+            By default those that the model's folder declares, as in `inference.yml`.
         device: `cuda`, `cuda:1`, `simulator` or `auto`. By default the variable TRTX_DEVICE, else `cuda`.
         fallback: Whether ops that run on the host "warn" or are an "error".
         kernels: "auto" (the faster), "never", or "always" (wherever an op has one, or ops can be fused).
@@ -104,6 +107,8 @@ def compile_with(
     fusing: Fusing,
     graph: Graph | PathLike,
     *,
+    precision: str = "fp32",
+    shapes: Any = None,
     device: str | None = None,
     fallback: str = "warn",
     cache: bool | PathLike = True,
@@ -115,9 +120,15 @@ def compile_with(
     registry = registry or installed()
     fallback = one_of("fallback", fallback, ("warn", "error"))
     graph = graph if isinstance(graph, Graph) else load(graph, registry=registry)
-    settings = Settings.of(graph, **options)
+    opened = open_device(device, registry)
+    shapes, declared = complete_shapes(graph, shapes, precision, opened, registry)
+    if declared:
+        (progress or logging.getLogger("trtx").info)(str(declared))
+        for note in declared.notes:
+            _warn(note, ShapeWarning)
+    settings = Settings.of(graph, precision=precision, shapes=shapes, **options)
     check_disabled(settings, graph, registry.converters)
-    recipe = replace(_recipe(graph, settings, open_device(device, registry), cache, registry), fusing=fusing)
+    recipe = replace(_recipe(graph, settings, opened, cache, registry), fusing=fusing)
     with needing_memory("compiling a model", graph.weights.values()):
         return _model(recipe, recipe.obtain(progress, _refuse_fallbacks if fallback == "error" else None), progress)
 

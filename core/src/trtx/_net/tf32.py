@@ -40,7 +40,7 @@ def claim(precision: str, *, simulated: bool) -> None:
     own = os.environ.get(VARIABLE)
     if own is not None and _rules_out(precision, is_off=own == "0"):
         raise TrtxError(f"{VARIABLE}={own} is set, which rules out {precision}. Unset it, or change precision.")
-    _decide(precision, is_off=precision != "tf32" and own in (None, "0"))
+    expect(precision)
     if simulated:  # nothing runs on tensor cores there
         return
     if _rules_out(precision, is_off=_process.is_off):
@@ -49,6 +49,11 @@ def claim(precision: str, *, simulated: bool) -> None:
             f"settles on {VARIABLE} only once. Use a process for each."
         )
     _process.has_real_device = True
+
+
+def expect(precision: str) -> None:
+    """For work that uses TensorRT before a model of this precision is compiled, and would else settle it otherwise."""
+    _decide(precision, is_off=precision != "tf32" and os.environ.get(VARIABLE) in (None, "0"))
 
 
 def leave_tf32() -> None:

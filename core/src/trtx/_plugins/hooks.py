@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trtx._ir.kernel import Kernel
     from trtx._passes.rewrites import Rewrite
     from trtx._plugins.registry import Registry
+    from trtx._program.declared import DeclaredShapes
     from trtx._program.device import DeviceKind
     from trtx._records.case import Case
     from trtx._records.result import Result, Run
@@ -63,6 +64,11 @@ def trtx_fusers() -> Iterable[Fuser]:
 @hookspec(firstresult=True)
 def trtx_load(path: Path, registry: Registry) -> Graph | None:
     """Load the model at a folder, file or prefix, or return None if it is not of this plugin's format."""
+
+
+@hookspec(firstresult=True)
+def trtx_declared_shapes(graph: Graph) -> DeclaredShapes | None:
+    """Return the shapes that the files beside `graph.file` declare, or None if there is no such file."""
 
 
 @hookspec

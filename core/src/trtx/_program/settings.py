@@ -74,7 +74,7 @@ class Settings:
             raise TrtxError(f"min_subgraph_size must be a whole number, not {min_subgraph_size!r}.")
         return cls(
             one_of("precision", precision, PRECISIONS),
-            _profiles(graph, shapes),
+            tuple(_completed(graph, profile) for profile in given_profiles(graph, shapes)),
             one_of("kernels", kernels, KERNEL_MODES),
             int(min_subgraph_size),
             _names(disable_ops),
@@ -114,8 +114,8 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(sorted(set(names or ())))
 
 
-def _profiles(graph: Graph, shapes: Any) -> tuple[Profile, ...]:
-    """`shapes` maps inputs to a shape, a range or a list of ranges, or is a list of such mappings."""
+def given_profiles(graph: Graph, shapes: Any) -> list[Profile]:
+    """`shapes` maps some inputs to a shape, a range or a list of ranges, or is a list of such mappings."""
     tables = shapes if isinstance(shapes, np.ndarray) else shapes or [{}]
     if isinstance(tables, Mapping):
         lists = {name: _ranges(name, given) for name, given in tables.items()}
@@ -125,7 +125,7 @@ def _profiles(graph: Graph, shapes: Any) -> tuple[Profile, ...]:
         tables = [{name: ranges[index % len(ranges)] for name, ranges in lists.items()} for index in range(count)]
     if not isinstance(tables, list | tuple) or not all(isinstance(table, Mapping) for table in tables):
         raise TrtxError(f"shapes must map input names to shapes or (min, opt, max) ranges, not be {shapes!r}.")
-    return tuple(_profile(graph, table) for table in tables)
+    return [_profile(graph, table) for table in tables]
 
 
 def _ranges(name: str, given: Any) -> list[Range]:
@@ -146,30 +146,42 @@ def _ranges(name: str, given: Any) -> list[Range]:
 
 
 def _profile(graph: Graph, table: Mapping[str, Any]) -> Profile:
-    for name in table:
+    profile = {}
+    for name, given in table.items():
         if name not in graph.inputs:
             raise TrtxError(f"The model has no input {name!r}. Its inputs: {', '.join(graph.inputs) or 'none'}.")
-    if unsized := {name: type_ for name, type_ in graph.inputs.items() if name not in table and -1 in type_.shape}:
-        described = ", ".join(f"{name} is {type_}" for name, type_ in unsized.items())
-        examples = {name: _example(type_.shape) for name, type_ in unsized.items()}
-        flags = " ".join(f"--shape {name}={show_shape(shape)}" for name, shape in examples.items())
-        raise TrtxError(
-            f"A dynamic input has no shape range: {described}. Add sizes such as {flags} (or NAME=MIN:OPT:MAX for a "
-            f"range) or --data inputs.npz; in Python, shapes={examples}."
-        )
-    profile = {}
-    for name, type_ in graph.inputs.items():
-        # Only the rank is held to the model: the sizes that models declare are often narrower than those they take.
-        range_, *more = _ranges(name, table.get(name, type_.shape))
+        range_, *more = _ranges(name, given)
         if more:
             raise TrtxError(f"In a list of profiles, each gives input {name!r} one range, not {len(more) + 1}.")
-        profile[name] = range_
+        profile[name], type_ = range_, graph.inputs[name]
+        # Only the rank is held to the model: the sizes that models declare are often narrower than those they take.
         if any(len(shape) != type_.ndim for shape in range_):
             raise TrtxError(f"Input {name!r} is {type_}, so its shapes need {type_.ndim} sizes. Got {range_}.")
         if not all(0 <= low <= best <= high < 1 << 31 for low, best, high in zip(*range_, strict=True)):
             shown = ":".join(map(show_shape, range_))
             raise TrtxError(f"The sizes of input {name!r} must satisfy 0 <= min <= opt <= max < 2^31. Got {shown}.")
     return profile
+
+
+def _completed(graph: Graph, given: Profile) -> Profile:
+    if unsized := unsized_inputs(graph, given):
+        raise TrtxError(no_range(graph, unsized))
+    return _profile(graph, {name: given.get(name, type_.shape) for name, type_ in graph.inputs.items()})
+
+
+def unsized_inputs(graph: Graph, sized: Collection[str]) -> list[str]:
+    return [name for name, type_ in graph.inputs.items() if name not in sized and -1 in type_.shape]
+
+
+def no_range(graph: Graph, names: Collection[str]) -> str:
+    """The message that these dynamic inputs need sizes."""
+    described = ", ".join(f"{name} is {graph.inputs[name]}" for name in names)
+    examples = {name: _example(graph.inputs[name].shape) for name in names}
+    flags = " ".join(f"--shape {name}={show_shape(shape)}" for name, shape in examples.items())
+    return (
+        f"A dynamic input has no shape range: {described}. Add sizes such as {flags} (or NAME=MIN:OPT:MAX for a "
+        f"range) or --data inputs.npz; in Python, shapes={examples}."
+    )
 
 
 def _example(shape: Shape) -> Shape:

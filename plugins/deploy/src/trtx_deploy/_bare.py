@@ -7,8 +7,8 @@ this goes around it, and builds in the environment as the user has it.
 from pathlib import Path
 
 from trtx import TrtxError
-from trtx.ext import Program, is_rtx, open_device, plan
-from trtx.tooling import build, leave_tf32, tf32_setting, write_atomically
+from trtx.ext import Program, is_rtx, plan
+from trtx.tooling import build, tf32_setting, write_atomically
 from trtx_deploy._direct import Direct
 from trtx_deploy._job import Job
 from trtx_deploy._progress import Progress
@@ -30,8 +30,6 @@ class BarePlan(Direct):
     def __init__(self, job: Job, progress: Progress | None = None) -> None:
         if job.settings.kernels == "always":
             raise TrtxError(f"A bare plan cannot hold CUDA kernels, so --kernels always is ruled out. {_REMEDY}")
-        if not open_device(job.device, job.registry).simulated:
-            leave_tf32()  # so that a trial run is as exact as the plan will be, and no more
         if progress:
             progress(f"Converting {len(job.graph.ops)} ops")
         super().__init__(job.with_options(kernels="never"), progress, checked=False)

@@ -15,6 +15,7 @@ from trtx.ext import Range, Registry, Settings, installed, open_device
 from trtx.tooling import (
     BuiltFile,
     Fusing,
+    LackingShapes,
     all_ops,
     check_names,
     choose_profile,
@@ -22,13 +23,16 @@ from trtx.tooling import (
     complain,
     host_array,
     is_built_file,
+    leave_tf32,
     open_built,
     parse_shape,
     read_built,
     read_npy,
     read_npz,
     show_shape,
+    unsized_inputs,
 )
+from trtx_deploy._declared import with_declared
 from trtx_deploy._files import holds_one_array, is_bare_plan
 from trtx_deploy._image import image_input
 from trtx_deploy._progress import Progress
@@ -145,16 +149,24 @@ def read_job(
     image: tuple[str | None, str | None, str | None] = (None, None, None),
     device: str | None = None,
     fallback: str = "warn",
+    needs_shapes: bool = True,
+    bare: bool = False,
     **flags: Any,
 ) -> Job:
-    """A built file's own settings stand in for the flags that are not given."""
+    """A built file's own settings, or the shapes that a model's folder declares, stand in for flags that are not given.
+
+    Unless the command `needs_shapes`, it is no error if the folder's are of no use. `bare` is for a bare plan.
+    """
     path, registry = path.expanduser(), installed()
     if is_bare_plan(path) and path.is_file() and not is_built_file(path):
         raise TrtxError(f"{path} is a bare TensorRT plan, which has no graph. Name its model or a .trtx file instead.")
     if (fallback := fallback.strip().lower()) not in ("warn", "error"):
         raise TrtxError(f"Unknown fallback {fallback!r}. Choose from: warn, error.")
+    if bare and not open_device(device, registry).simulated:
+        leave_tf32()  # before TensorRT is first used, so that a trial run is as exact as the plan will be, and no more
     built = read_built(path) if is_built_file(path) else None
-    graph = _with_image(built.graph if built else trtx.load(path, registry=registry), *image)
+    loaded = built.graph if built else trtx.load(path, registry=registry)
+    graph = _with_image(loaded, *image)
     options = _options_of(built.settings) if built else {"shapes": {}}
     if built and graph is not built.graph:
         built, options["shapes"] = None, {}
@@ -162,6 +174,15 @@ def read_job(
     sampled = {name: [Range(*[array.shape] * 3)] for name, array in (data or {}).items()}
     options["shapes"] = {**sampled, **options["shapes"], **_read_shapes(shape_flags or (), graph)}
     options.update({name: value for name, value in flags.items() if value not in (None, [], ())})
+    if loaded.file and unsized_inputs(loaded, options["shapes"]):
+        opened, precision = open_device(device, registry) if needs_shapes else None, options.get("precision", "fp32")
+        try:
+            options["shapes"] = with_declared(options["shapes"], loaded, image[0], precision, opened, registry)
+        except LackingShapes as lack:
+            if needs_shapes:
+                raise
+            for note in lack.notes:
+                complain("warning", note)
     words = _words({**flags, "shape": shape_flags, **dict(zip(("image", "mean", "scale"), image, strict=True))})
     return Job(
         path, graph, data, options, device, fallback, built, registry, data_file and data_file.expanduser(), words

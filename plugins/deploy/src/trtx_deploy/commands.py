@@ -19,7 +19,10 @@ ModelPath = Annotated[
 Precision = Annotated[str | None, Option(metavar="NAME", help="fp32 (the default), tf32, fp16 or bf16.")]
 Shapes = Annotated[
     list[str] | None,
-    Option(metavar="NAME=SIZES", help="x=1x3x640x640, or x=MIN:OPT:MAX. Repeat an input for several profiles."),
+    Option(
+        metavar="NAME=SIZES",
+        help="x=1x3x640x640, or x=MIN:OPT:MAX. Repeat an input for several profiles. By default the folder's own.",
+    ),
 ]
 Data = Annotated[Path | None, Option(metavar="FILE", help=f"{_DATA} They give the shapes that --shape does not.")]
 NeededData = Annotated[Path, Option(metavar="FILE", help=_DATA, show_default=False)]
@@ -65,8 +68,9 @@ def inspect(
     if after is not None and (after := after.strip().lower()) not in PASSES:
         raise TrtxError(f"There is no pass {after!r}. Give --after one of: {', '.join(PASSES)}.")
     job = _job.read_job(
-        model, data, shape, image=(image, mean, scale), precision=precision, keep_fp32=keep_fp32, kernels=kernels
-    )
+        model, data, shape, image=(image, mean, scale), needs_shapes=False,
+        precision=precision, keep_fp32=keep_fp32, kernels=kernels,
+    )  # fmt: skip
     _inspect.inspect(job, after=after, why=why, as_json=json)
 
 
@@ -93,11 +97,12 @@ def build(
     scale: Scale = None,
 ) -> None:
     """Build a model into a file. With --data, check it, and keep in fp32 the ops that those inputs need."""
-    from trtx_deploy import _build, _job
+    from trtx_deploy import _build, _files, _job
 
     job = _job.read_job(
         model, data, shape, image=(image, mean, scale), device=_job.any_device(device), fallback=fallback,
         precision=precision, keep_fp32=keep_fp32, kernels=kernels, workspace=workspace,
+        bare=_files.is_bare_plan(Path(output)),
     )  # fmt: skip
     _build.build_file(job, output, max_error)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trtx import Graph, hookimpl
-from trtx.ext import Registry
+from trtx.ext import DeclaredShapes, Registry
 from trtx_paddle import _hooks
 from trtx_paddle._files import find_graph
 from trtx_paddle._load import load, weight_types
@@ -20,3 +20,10 @@ def trtx_hookspecs() -> list[object]:
 def trtx_load(path: Path, registry: Registry) -> Graph | None:
     graph_file = find_graph(path)
     return load(graph_file, registry=registry) if graph_file else None
+
+
+@hookimpl
+def trtx_declared_shapes(graph: Graph) -> DeclaredShapes | None:
+    from trtx_paddle._declared import read_declared  # only a model with no shapes given waits for PyYAML's import
+
+    return read_declared(graph.file.parent, graph.inputs) if graph.file else None

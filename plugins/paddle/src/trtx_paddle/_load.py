@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from trtx import Array, Graph, TensorType, TrtxError
@@ -42,7 +43,7 @@ def load(
             values = _weights.take_given(program, weights)
         else:
             values = _read_weights(program, graph_file, params)
-        return lower(program, values, registry)
+        return replace(lower(program, values, registry), file=graph_file)
 
 
 def weight_types(model: Source) -> dict[str, TensorType]:
