@@ -58,7 +58,7 @@ class Lifter:
         if result.dtype.name not in (OUTPUT_TYPES if _is_argmax(meaning) else ("float32", "float16")):
             raise Unfit(f"it gives {result.dtype}")
         self.lifted[op.writes[0]] = lifted = self._result(op, meaning, names, result)
-        if is_wide(op) and isinstance(lifted, View):
+        if is_wide(op) and isinstance(lifted, View) and result.dtype == np.float32:
             self._wide[op.writes[0]] = 1 + max(self._wide.get(name, 0) for name in names)
         self._written.update(op.writes)
 
