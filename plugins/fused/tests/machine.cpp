@@ -4,7 +4,7 @@
 #include <ucontext.h>
 #include "machine.h"
 
-enum Fault { OUTSIDE_GLOBAL = 1, OUTSIDE_SHARED = 2, MISALIGNED = 4, MISSED_BARRIER = 8, TOO_EARLY = 16 };
+enum Fault { OUTSIDE_GLOBAL = 1, OUTSIDE_SHARED = 2, MISALIGNED = 4, MISSED_BARRIER = 8, TOO_EARLY = 16, ENDS_EARLY = 32 };
 constexpr int MOST_THREADS = 1024, MOST_COPIES = 1 << 12, STACK = 1 << 17, GUARD = 4096;
 struct Copy { void* to; const void* from; };
 struct Thread { void* place[5]; long barriers, meetings; int copies; bool done, waited; };
@@ -14,7 +14,7 @@ Pack<pair, 4> shared_memory[1 << 15];
 static Thread threads[MOST_THREADS];
 static Copy copies[MOST_THREADS][MOST_COPIES];
 static void* scheduler[5];
-static int thread_count, shared_bytes, faults, waits;
+static int thread_count, shared_bytes, faults, waits, any_waited;
 static const char* const* blocks;  // the start and the end of each block of memory, the weights first, and then null
 static pair mailboxes[2][MOST_THREADS][6];
 static void (*body)(const Argument*);
@@ -84,7 +84,7 @@ void await_copies() {
     one.from ? memcpy(one.to, one.from, 16) : memset(one.to, 0, 16);
   }
 }
-void await_earlier_launch() { threads[threadIdx.x].waited = true; }
+void await_earlier_launch() { any_waited = threads[threadIdx.x].waited = true; }
 // The next launch may not wait, and then relies on this one having done so.
 void admit_next_launch() { faults |= waits && !threads[threadIdx.x].waited ? TOO_EARLY : 0; }
 
@@ -188,11 +188,11 @@ static void run_block(bool backwards) {
 extern "C" int launch(decltype(body) kernel, const int* shape, const Argument* args, const char* const* memory) {
   gridDim = {(unsigned)shape[0], (unsigned)shape[1], (unsigned)shape[2]};
   thread_count = shape[3], shared_bytes = shape[4], waits = shape[5];
-  body = kernel, arguments = args, blocks = memory, faults = 0;
+  body = kernel, arguments = args, blocks = memory, faults = any_waited = 0;
   for (unsigned turn = 0, count = gridDim.x * gridDim.y * gridDim.z; turn < count; turn++) {
     const unsigned at = shape[6] ? count - 1 - turn : turn;
     blockIdx = {at % gridDim.x, at / gridDim.x % gridDim.y, at / gridDim.x / gridDim.y};
     run_block((at + shape[6]) % 2);
   }
-  return faults;
+  return faults | (any_waited ? 0 : ENDS_EARLY);
 }

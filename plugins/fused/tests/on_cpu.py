@@ -22,6 +22,7 @@ FAULTS = (
     "has an address that is not aligned",
     "has threads that miss a barrier",
     "does not wait for the launch in front",
+    "may end before the launch in front",
 )
 
 
@@ -69,7 +70,7 @@ class Machine:
         own = {"weights": fusion.weights.tobytes(), "scratch": b"\xff" * bound.scratch_bytes, "status": b"\xff" * 4}
         memory = {(name, True): guarded(data) for name, data in own.items()}
         memory |= {(name, False): guarded(data) for name, data in given.items()}
-        levels = [[bound.launches[0]], []]
+        levels = [[bound.launches[0]]]
         for launch in bound.launches[1:]:
             levels += [[]] * int(launch.args[0])
             levels[-1] = [launch, *levels[-1]] if backwards else [*levels[-1], launch]

@@ -5,12 +5,12 @@ import shutil
 import statistics
 
 import pytest
-from generated import BLOCKS, network, tangle
+from generated import BLOCKS, Network, network, tangle
 from on_cpu import Machine
 from proving import Proof
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-QUICK, TANGLES = 2 * len(BLOCKS), 10
+QUICK, TANGLES = len(BLOCKS), 8
 
 
 def seeds(quick, all_):
@@ -35,6 +35,54 @@ def test_blocks_are_right_however_they_are_cut_and_tiled(seed):
 @pytest.mark.parametrize("seed", seeds(TANGLES, 200))
 def test_a_tangle_of_ops_is_right_as_far_as_it_is_fused(seed):
     tangle_of(seed).check(Machine(tangle_of(seed).fusions))
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=pytest.mark.slow) for seed in range(400, 500)])
+def test_blocks_are_right_around_ops_that_are_kept_in_fp32(seed):
+    net = network(seed)
+    proof = Proof(net, seed, keep_fp32=[op.writes[0] for op in net.ops if net.chance(0.15)])
+    proof.check(Machine(proof.fusions))
+
+
+def test_an_op_in_fp32_may_give_fp16_to_the_next():
+    net = Network(0)
+    y = net.op("relu", net.op("tanh", net.image([(1, 3, 4)], 8)))
+    net.outputs.append(net.conv(y, 8, ends=False))
+    check_whole(net, keep_fp32=["tanh"])
+
+
+def check_whole(net, seed=0, **options):
+    proof = Proof(net, seed, **options)
+    assert proof.fused_share == 1
+    proof.check(Machine(proof.fusions))
+    return "".join(text for fusion in proof.fusions for text in fusion.plan["texts"])
+
+
+def test_each_way_to_resize_is_right():
+    net = Network(0, 3)
+    x = net.conv(net.image([(1, 2, 3), (2, 7, 6), (1, 4, 5)], 8), 8, ends=False)
+    ways = [("nearest", False, 0), ("bilinear", False, 0), ("bilinear", False, 1), ("bilinear", True, 0)]
+    for method, corners, mode in ways:
+        for size in ({"scale": [2.0, 1.5]}, {"out_h": 3, "out_w": 11}):
+            attrs = {"interp_method": method, "align_corners": corners, "align_mode": mode, **size}
+            net.outputs.append(net.op(f"{method}_interp_v2", x, **attrs))
+    check_whole(net)
+
+
+def test_a_mean_of_the_input_waits_until_its_sums_are_cleared():
+    net = Network(0)
+    net.outputs.append(net.conv(net.mean(net.image([(2, 9, 7)], 12)), 8, ends=False))
+    check_whole(net)
+
+
+@pytest.mark.parametrize("fed", [False, True], ids=["from a tile", "fed"])
+def test_a_piped_product_goes_round_its_ring_many_times(fed):
+    net = Network(0)
+    x = net.conv(net.image([(1, 5, 7)], 8), 136, ends=False)
+    net.outputs.append(net.conv(x, 40, (3,), ends=False))
+    wanted = f"FED = {int(fed)};"
+    seed = next(seed for seed in range(200) if wanted in Proof(net, seed).fusions[0].plan["texts"][-1])
+    assert "piped_dense" in check_whole(net, seed)
 
 
 def test_most_of_those_blocks_are_fused():

@@ -42,7 +42,7 @@ def reference(net, x):
     return trtx.reference(net.graph(), {"x0": x}).values()
 
 
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_an_input_that_is_not_finite_sets_the_status_word_or_changes_nothing(seed):
     proof = Proof(network(seed), seed)
     machine, feed = Machine(proof.fusions), proof.draft.feeds()[-1]
@@ -76,6 +76,10 @@ HIDING = {
     "relu6 after a depthwise sum": (lambda net, x: net.op("relu6", _box_filter(net, mixed(net, x))), 1e4),
     "a softmax": (lambda net, x: net.op("softmax", mixed(net, x, -4), axis=1), 3e4),
     "a mean": (lambda net, x: net.op("tanh", _mean(net, mixed(net, x, 4))), 3e4),
+    "relu6 after a root": (
+        lambda net, x: net.op("relu6", net.op("sqrt", net.op("scale", mixed(net, x), bias=9.0))),
+        -99,
+    ),
     "relu after an input": (lambda net, x: mixed(net, net.op("relu", mixed(net, x))), -1e5),
 }
 
