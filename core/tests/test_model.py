@@ -82,6 +82,7 @@ def test_integers_are_narrowed_only_if_they_fit(chain):
         ({"shapes": (1, 3)}, "must map input names"),
         ({"precision": "int8"}, "Choose from: fp32, tf32, fp16, bf16"),
         ({"keep_fp32": ["reul"]}, "Did you mean 'relu'"),
+        ({"disable_ops": ["gaussian"]}, r"it is no op type\.$"),
         ({"disable_ops": ["reul"]}, "Cannot disable 'reul'.*Did you mean 'relu'"),
         ({"shapes": [{"x": [((1, 3),) * 3, ((2, 3),) * 3]}]}, "one range, not 2"),
         ({"device": 1}, "A device is text"),

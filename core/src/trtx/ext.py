@@ -9,6 +9,7 @@ from trtx._ir.converter import accepted
 from trtx._ir.forms import Computes
 from trtx._ir.fusion import Address, BoundFusion, Chip, FusedLaunch, Fuser, Fusion, Stopwatch
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
+from trtx._ir.outline import Outline, Signature, SlotUse
 from trtx._ir.reference import blaming, evaluate
 from trtx._ir.rounding import balance_filter, round_filter
 from trtx._ir.traits import (
@@ -137,6 +138,7 @@ __all__ = [
     "Measures",
     "Moves",
     "Operator",
+    "Outline",
     "Overflow",
     "Peak",
     "Planner",
@@ -155,6 +157,8 @@ __all__ = [
     "Scratch",
     "Settings",
     "ShapeWarning",
+    "Signature",
+    "SlotUse",
     "Smooth",
     "Squeezes",
     "Status",

@@ -11,6 +11,7 @@ from trtx._limits import check_limit, limit
 from trtx._memory import needing_memory
 from trtx._model.api import compile_fused, compile_with, open_built
 from trtx._model.declared import LackingShapes, complete_shapes
+from trtx._model.gaps import Gaps, MissingOp, find_gaps, read_outline
 from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._model.race import has_regions
 from trtx._model.recipe import Fusing
@@ -39,8 +40,10 @@ __all__ = [
     "BuiltFile",
     "FileKind",
     "Fusing",
+    "Gaps",
     "LackingShapes",
     "Measurable",
+    "MissingOp",
     "Racing",
     "UnexpectedShape",
     "all_ops",
@@ -56,6 +59,7 @@ __all__ = [
     "complete_shapes",
     "destination",
     "evaluate_graph",
+    "find_gaps",
     "has_regions",
     "host_array",
     "is_built_file",
@@ -69,6 +73,7 @@ __all__ = [
     "read_built",
     "read_npy",
     "read_npz",
+    "read_outline",
     "renamed",
     "run_options",
     "say",

@@ -38,7 +38,7 @@ class Catalog:
             hint = did_you_mean(next(iter(missing)), self.converters) if len(missing) == 1 else ""
             raise TrtxError(
                 f"No installed package offers the op {listed}.{hint} "
-                f"Install a package that does, or start one with `trtx new NAME`.{self.failures}"
+                f"Install a package that does, or start one with `trtx new --from MODEL`.{self.failures}"
             )
 
     def trait(self, op: Op, kind: type[T]) -> T | None:

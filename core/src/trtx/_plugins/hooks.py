@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from trtx._ir.fusion import Fuser
     from trtx._ir.graph import Graph
     from trtx._ir.kernel import Kernel
+    from trtx._ir.outline import Outline
     from trtx._passes.rewrites import Rewrite
     from trtx._plugins.registry import Registry
     from trtx._program.declared import DeclaredShapes
@@ -64,6 +65,11 @@ def trtx_fusers() -> Iterable[Fuser]:
 @hookspec(firstresult=True)
 def trtx_load(path: Path, registry: Registry) -> Graph | None:
     """Load the model at a folder, file or prefix, or return None if it is not of this plugin's format."""
+
+
+@hookspec(firstresult=True)
+def trtx_outline(path: Path, registry: Registry) -> Outline | None:
+    """Like `trtx_load`, for `inspect` and `new`: read what can be read, even if the weights are missing."""
 
 
 @hookspec(firstresult=True)

@@ -2,9 +2,9 @@
 
 import itertools
 import json
-import keyword
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from trtx import Graph, Op, TensorType, TrtxError
@@ -13,19 +13,19 @@ from trtx.ext import (
     EngineStep,
     HostStep,
     LoopStep,
+    Outline,
     Planner,
     Program,
     Range,
-    Registry,
     Value,
     graph_after,
     plan,
 )
-from trtx.tooling import all_ops, columns, complain, has_regions, say, show_graph
+from trtx.tooling import Gaps, all_ops, columns, complain, find_gaps, has_regions, say, show_graph
+from trtx_deploy._gaps import Report, gaps_report, refusal, show_gaps
 from trtx_deploy._job import Job
 from trtx_deploy._words import counted, partition_words, region_words, size_words
 
-Report = dict[str, Any]
 Made = TypeVar("Made")
 
 _LISTED_OPS = 3
@@ -34,27 +34,30 @@ _SAMPLES = ((640, 640), (224, 224), (48, 320), (32, 320), (64, 64), (512, 512), 
 
 
 def inspect(job: Job, *, after: str | None, why: bool, as_json: bool) -> None:
-    if after:
-        report, shaped = _graph_report(job, after)
-    else:
-        report, shaped = (_built_report(job), job) if job.as_built else _model_report(job)
-    if why:
-        report["declined"] = _declined(shaped)
+    usable, findings = _usable(job)
+    report = {"version": 1, "model": str(job.path), **findings}
+    try:
+        details, shaped = _graph_report(job, usable, after) if after else _summary(job, usable)
+        report |= {**details, "declined": _declined(shaped)} if why else details
+    except TrtxError as error:
+        if not (refusal(report) or report["has_weights"]):
+            raise TrtxError(f"{error} The cause may be that the weights are missing, and ones stand in.") from error
+        if not refusal(report):
+            raise
+        complain("warning", f"The supported ops could not be examined. {error}")  # what is missing is still listed
     if as_json:
         say(json.dumps(report, indent=2))
     else:
-        (_show_graph if after else _show)(report)
-        if why:
-            _show_declined(report["declined"])
-    if report["unsupported"] or report["invalid"]:
-        names = ", ".join(dict.fromkeys([*report["unsupported"], *(row["type"] for row in report["invalid"])]))
-        raise TrtxError(f"Cannot convert {names}. Install a package that does, or start one with `trtx new NAME`.")
+        _show(report)
+    if reasons := refusal(report):
+        raise TrtxError(reasons)
 
 
-def _model_report(job: Job) -> tuple[Report, Job]:
-    usable, obstacles = _usable(job)
+def _summary(job: Job, usable: Job) -> tuple[Report, Job]:
+    if job.as_built:
+        return _built_report(job), job
     shaped, (program, fusable), sampled = _sampled(usable, _planned)
-    return {**_description(job, shaped, program), "fusable": fusable, "sampled": sampled, **obstacles}, shaped
+    return {**_description(job, shaped, program), "fusable": fusable, "sampled": sampled}, shaped
 
 
 def _planned(job: Job) -> tuple[Program, list[list[str]]]:
@@ -65,17 +68,16 @@ def _planned(job: Job) -> tuple[Program, list[list[str]]]:
     return planner.program(planner.graph), regions
 
 
-def _graph_report(job: Job, last: str) -> tuple[Report, Job]:
+def _graph_report(job: Job, usable: Job, last: str) -> tuple[Report, Job]:
     def after(one: Job) -> Graph:
         # Sizes are first tried on the ops by `infer`.
         return graph_after(
             "infer" if last == "load" else last, one.graph, one.settings, one.registry, fused=last == "fuse"
         )
 
-    usable, obstacles = _usable(job)
     shaped, graph, sampled = _sampled(usable, after)
     lines = show_graph(job.graph if last == "load" else graph, job.registry).split("\n")
-    report = {"version": 1, "model": str(job.path), "after": last, "graph": lines, "sampled": sampled, **obstacles}
+    report = {"after": last, "graph": lines, "sampled": sampled}
     return ({**report, "sampled": [], "unexamined_ops": 0} if last == "load" else report), shaped
 
 
@@ -93,21 +95,13 @@ def _declined(job: Job) -> list[Report]:
 def _usable(job: Job) -> tuple[Job, Report]:
     """The job on the part of the graph that can be converted, and what stands in the way of the rest."""
     graph = job.graph.with_outputs(job.graph.outputs)
-    invalid = defaultdict(list)
-    for op in all_ops(graph.ops):
-        for problem in _problems(op, job.registry) if op.type in job.registry.converters else ():
-            invalid[op.type, problem].append(op)
-    unsupported = [op for op in all_ops(graph.ops) if op.type not in job.registry.converters]
-    faulty = {*unsupported, *(op for ops in invalid.values() for op in ops)}
+    outline = replace(job.outline or Outline(graph), graph=graph)
+    gaps = find_gaps(outline, job.registry)
+    faulty = gaps.ops
     obstacles = {op for op in graph.ops if not faulty.isdisjoint(all_ops([op]))}
     usable = job.with_graph(_before(graph, obstacles)) if obstacles else job
-    return usable, {
-        "unsupported": Counter(op.type for op in unsupported),
-        "invalid": [
-            {"type": type_, "problem": problem, "ops": list(map(str, ops))} for (type_, problem), ops in invalid.items()
-        ],
-        "unexamined_ops": len(graph.ops) - len(usable.graph.ops) - len(obstacles) if obstacles else 0,
-    }
+    unexamined = len(graph.ops) - len(usable.graph.ops) - len(obstacles) if obstacles else 0
+    return usable, {"has_weights": outline.has_weights, **gaps_report(gaps), "unexamined_ops": unexamined}
 
 
 def _built_report(job: Job) -> Report:
@@ -127,7 +121,8 @@ def _built_report(job: Job) -> Report:
             ]
             row.update(plan_bytes=len(step.plan), bindings=bindings, layers=step.layers)
     settings = {name: value for name, value in vars(job.settings).items() if name != "profiles"}
-    return {**report, "settings": settings, "environment": job.built.environment}
+    no_gaps = {**gaps_report(Gaps([], {})), "unexamined_ops": 0}  # a built file needs no packages to be shown
+    return {**report, **no_gaps, "settings": settings, "environment": job.built.environment}
 
 
 def _description(job: Job, shaped: Job, program: Program) -> Report:
@@ -135,8 +130,6 @@ def _description(job: Job, shaped: Job, program: Program) -> Report:
     settings = shaped.settings
     outputs = _output_values(shaped)
     return {
-        "version": 1,
-        "model": str(job.path),
         "op_types": dict(Counter(op.type for op in all_ops(job.graph.ops)).most_common()),
         "weight_bytes": sum(weight.nbytes for weight in job.graph.weights.values()),
         "inputs": {
@@ -167,9 +160,6 @@ def _description(job: Job, shaped: Job, program: Program) -> Report:
             for step, _, within in _steps(program)
         ],
         "sampled": [],
-        "unsupported": {},
-        "invalid": [],
-        "unexamined_ops": 0,
     }
 
 
@@ -194,19 +184,6 @@ def _output_values(job: Job) -> dict[str, Value]:
         job = job.with_graph(_before(job.graph, lacking))
     values = graph_after("infer", job.graph, job.settings, job.registry).values
     return {name: values[name] for name in job.graph.outputs if name in values}
-
-
-def _problems(op: Op, registry: Registry) -> Iterator[str]:
-    schema = registry.converters[op.type].schema
-    known = {name: value for name, value in op.attrs.items() if name + "_" * keyword.iskeyword(name) in schema.attrs}
-    for name, value in op.attrs.items():
-        if name not in known:
-            yield f"its converter does not know the attribute {name} = {value!r}, which may change the result"
-    try:
-        schema.attributes(Op(op.type, op.inputs, op.outputs, known))
-        schema.arguments(op, str)
-    except TrtxError as error:
-        yield str(error).replace(str(op), "it", 1)
 
 
 def _before(graph: Graph, obstacles: set[Op]) -> Graph:
@@ -253,9 +230,29 @@ def _sample(inputs: Mapping[str, TensorType], first: int, others: int) -> dict[s
 
 
 def _show(report: Report) -> None:
+    if "graph" in report:
+        _show_graph(report)
+    else:
+        if "steps" in report:
+            _show_summary(report)
+        show_gaps(report)
+    if "declined" in report:
+        _show_declined(report["declined"])
+    if "steps" in report and not refusal(report):
+        say(f"\n{_verdict(report)}")
+
+
+def _verdict(report: Report) -> str:
+    hosted = f", but {counted(report['fallback_ops'], 'op')} will run on the host, which is slow"
+    weights = " To build it, copy its weights into the folder. They may change the partition."
+    return f"Every op is supported{hosted * bool(report['fallback_ops'])}.{weights * (not report['has_weights'])}"
+
+
+def _show_summary(report: Report) -> None:
     types = report["op_types"]
     ops = f"{counted(sum(types.values()), 'op')} of {counted(len(types), 'type')}"
-    say(f"{report['model']}: {ops}, {size_words(report['weight_bytes'])} of weights")
+    absent = ", which are not in the folder" * (not report["has_weights"])
+    say(f"{report['model']}: {ops}, {size_words(report['weight_bytes'])} of weights{absent}")
     _section("Inputs", [(name, _type_words(row), " or ".join(row["ranges"])) for name, row in report["inputs"].items()])
     if report["sampled"]:
         say(f"  The sizes of {', '.join(report['sampled'])} are a sample. Give your own with --shape or --data.")
@@ -270,9 +267,6 @@ def _show(report: Report) -> None:
     )
     if report["unexamined_ops"]:
         say(f"  This leaves out {counted(report['unexamined_ops'], 'op')} whose shapes depend on the ops below.")
-    _section("Unsupported ops", [(type_, counted(count, "time")) for type_, count in report["unsupported"].items()])
-    invalid = [(row["ops"][0], counted(len(row["ops"]), "time"), row["problem"]) for row in report["invalid"]]
-    _section("Unsupported forms of ops", invalid)
     for number, step in enumerate((step for step in report["steps"] if "bindings" in step), 1):
         bindings = [(one["mode"], one["name"], one["dtype"], " or ".join(one["shapes"])) for one in step["bindings"]]
         _section(f"Bindings of engine {number} ({size_words(step['plan_bytes'])})", bindings)

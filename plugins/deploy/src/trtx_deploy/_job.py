@@ -11,7 +11,7 @@ from typing import Any
 
 import trtx
 from trtx import Array, Graph, Model, TrtxError
-from trtx.ext import Range, Registry, Settings, installed, open_device
+from trtx.ext import Outline, Range, Registry, Settings, installed, open_device
 from trtx.tooling import (
     BuiltFile,
     Fusing,
@@ -29,6 +29,7 @@ from trtx.tooling import (
     read_built,
     read_npy,
     read_npz,
+    read_outline,
     show_shape,
     unsized_inputs,
 )
@@ -54,6 +55,8 @@ class Job:
     flags: Sequence[str] = ()
     """Those of the command line that decide what is built."""
     fusing: Fusing = "measured"
+    outline: Outline | None = None
+    """For `inspect`, what loading found out about the model."""
 
     @property
     def settings(self) -> Settings:
@@ -149,13 +152,13 @@ def read_job(
     image: tuple[str | None, str | None, str | None] = (None, None, None),
     device: str | None = None,
     fallback: str = "warn",
-    needs_shapes: bool = True,
+    inspecting: bool = False,
     bare: bool = False,
     **flags: Any,
 ) -> Job:
     """A built file's own settings, or the shapes that a model's folder declares, stand in for flags that are not given.
 
-    Unless the command `needs_shapes`, it is no error if the folder's are of no use. `bare` is for a bare plan.
+    For `inspecting`, the model needs neither weights nor shapes. `bare` is for a bare plan.
     """
     path, registry = path.expanduser(), installed()
     if is_bare_plan(path) and path.is_file() and not is_built_file(path):
@@ -165,7 +168,8 @@ def read_job(
     if bare and not open_device(device, registry).simulated:
         leave_tf32()  # before TensorRT is first used, so that a trial run is as exact as the plan will be, and no more
     built = read_built(path) if is_built_file(path) else None
-    loaded = built.graph if built else trtx.load(path, registry=registry)
+    outline = read_outline(path, registry) if inspecting and not built else None
+    loaded = built.graph if built else outline.graph if outline else trtx.load(path, registry=registry)
     graph = _with_image(loaded, *image)
     options = _options_of(built.settings) if built else {"shapes": {}}
     if built and graph is not built.graph:
@@ -175,17 +179,27 @@ def read_job(
     options["shapes"] = {**sampled, **options["shapes"], **_read_shapes(shape_flags or (), graph)}
     options.update({name: value for name, value in flags.items() if value not in (None, [], ())})
     if loaded.file and unsized_inputs(loaded, options["shapes"]):
-        opened, precision = open_device(device, registry) if needs_shapes else None, options.get("precision", "fp32")
+        opened, precision = None if inspecting else open_device(device, registry), options.get("precision", "fp32")
         try:
             options["shapes"] = with_declared(options["shapes"], loaded, image[0], precision, opened, registry)
         except LackingShapes as lack:
-            if needs_shapes:
+            if not inspecting:
                 raise
             for note in lack.notes:
                 complain("warning", note)
     words = _words({**flags, "shape": shape_flags, **dict(zip(("image", "mean", "scale"), image, strict=True))})
     return Job(
-        path, graph, data, options, device, fallback, built, registry, data_file and data_file.expanduser(), words
+        path,
+        graph,
+        data,
+        options,
+        device,
+        fallback,
+        built,
+        registry,
+        data_file and data_file.expanduser(),
+        words,
+        outline=outline,
     )
 
 

@@ -62,13 +62,13 @@ def inspect(
     why: Annotated[bool, Option("--why", help="Also say why rewrites declined.")] = False,
     json: Json = False,
 ) -> None:
-    """Show a model's inputs, outputs, partition and unsupported ops. It needs no GPU."""
+    """Tell whether a model will work, how it will run, and all that it lacks. It needs no GPU and no weights."""
     from trtx_deploy import _inspect, _job
 
     if after is not None and (after := after.strip().lower()) not in PASSES:
         raise TrtxError(f"There is no pass {after!r}. Give --after one of: {', '.join(PASSES)}.")
     job = _job.read_job(
-        model, data, shape, image=(image, mean, scale), needs_shapes=False,
+        model, data, shape, image=(image, mean, scale), inspecting=True,
         precision=precision, keep_fp32=keep_fp32, kernels=kernels,
     )  # fmt: skip
     _inspect.inspect(job, after=after, why=why, as_json=json)

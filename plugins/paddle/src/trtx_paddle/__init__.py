@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from trtx import Graph, hookimpl
-from trtx.ext import DeclaredShapes, Registry
+from trtx import Graph, TrtxError, hookimpl
+from trtx.ext import DeclaredShapes, Outline, Registry
 from trtx_paddle import _hooks
 from trtx_paddle._files import find_graph
-from trtx_paddle._load import load, weight_types
+from trtx_paddle._load import load, outline, weight_types
 
 __all__ = ["load", "weight_types"]
 
@@ -20,6 +20,15 @@ def trtx_hookspecs() -> list[object]:
 def trtx_load(path: Path, registry: Registry) -> Graph | None:
     graph_file = find_graph(path)
     return load(graph_file, registry=registry) if graph_file else None
+
+
+@hookimpl(trylast=True)
+def trtx_outline(path: Path, registry: Registry) -> Outline | None:
+    try:
+        graph_file = find_graph(path)
+    except TrtxError:
+        return None  # another plugin may load it, and otherwise `trtx_load` gives this error
+    return outline(graph_file, registry) if graph_file else None
 
 
 @hookimpl

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtx import Converter, Op
+from trtx_paddle._files import Damage
 from trtx_paddle._program import VAR_TYPES, Variable
 from trtx_paddle._value import INT64, Builder, Value
 
@@ -118,5 +119,5 @@ def _place(variable: Variable, slots: _Slots, builder: Builder) -> tuple[str, li
         return slots.whole, tensors
     length = (tensors[0].shape or (1,))[0]
     if not 0 < length <= 1024:
-        raise ValueError(f"the list {tensors[0].name!r} has the length {length}")
+        raise Damage(f"the list {tensors[0].name!r} has the length {length}")
     return slots.items, [tensors[0].item(index) for index in range(length)] if length > 1 else tensors

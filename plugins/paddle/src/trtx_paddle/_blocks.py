@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from trtx import Op, TrtxError
 from trtx.tooling import check_limit
+from trtx_paddle._files import Damage
 from trtx_paddle._program import ARRAY, Block, Program, placeholder, reads
 from trtx_paddle._versions import without_state
 
@@ -34,7 +35,7 @@ class Blocks:
         given = op.attrs["sub_block"]
         number = given.numbers[0] if isinstance(given, BlockNumbers) else -1
         if number in self._taken or not 0 < number < len(self._blocks):
-            raise ValueError(f"{op} has no block of its own")
+            raise Damage(f"{op} has no block of its own")
         self._taken.add(number)
         return [without_state(one, self.program) for one in self._blocks[number]]
 

@@ -36,6 +36,14 @@ _BARE_GRAPHS = ("__model__", "model")
 _BARE_WEIGHTS = ("__params__", "params")
 
 
+class Damage(ValueError):
+    """What is wrong with a file, as a clause for its user."""
+
+
+class MissingWeights(TrtxError):
+    pass
+
+
 def is_json(data: bytes) -> bool:
     return bool(re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', data))
 
@@ -93,7 +101,7 @@ def find_weights(graph_file: Path, names: Collection[str]) -> Path:
         return folder
     if graph_file.with_suffix(".pdparams").is_file():
         return graph_file.with_suffix(".pdparams")  # its content tells whether it is a checkpoint
-    raise TrtxError(
+    raise MissingWeights(
         f"The weights of {graph_file} are missing: it needs {len(names)}, and there is no {expected.name}, params, "
         "__params__ or file per weight beside it. Copy the weights file from the same export into its folder."
     )

@@ -11,6 +11,7 @@ import numpy as np
 from trtx import Op, TensorType, TrtxError
 from trtx.ext import Registry
 from trtx.tooling import check_limit
+from trtx_paddle._files import Damage
 from trtx_paddle._program import (
     ARRAY,
     DTYPES,
@@ -26,7 +27,7 @@ from trtx_paddle._program import (
     unsupported_type,
     warn_of_state,
 )
-from trtx_paddle._spellings import Operand, Spellings
+from trtx_paddle._spellings import Operand, Spellings, made_up_positions
 from trtx_paddle._spellings.releases import NEWEST, NEWEST_PADDLE
 
 _ELEMENTS = {
@@ -67,8 +68,9 @@ def read_json(data: bytes, label: str, registry: Registry) -> Program:
     with malformed(label):
         try:
             document = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"it is cut short, or is not JSON ({error})") from error
+        except json.JSONDecodeError as error:
+            where = f"at line {error.lineno}, column {error.colno}" if data.strip() else "since it is empty"
+            raise Damage(f"it is cut short, or is not JSON, {where}") from error
         if not isinstance(document, dict) or "program" not in document:
             raise TrtxError(f"{label} is JSON, but not a Paddle model. Give the file that paddle.jit.save wrote.")
         version = _version(document, label)
@@ -85,7 +87,7 @@ def read_json(data: bytes, label: str, registry: Registry) -> Program:
 def _version(document: Mapping[str, Any], label: str) -> int:
     version = document.get("base_code", {}).get("version", 0)
     if type(version) is not int or version < 0:
-        raise ValueError(f"its base_code.version is {version!r}")
+        raise Damage(f"its base_code.version is {version!r}")
     if version > NEWEST:
         raise TrtxError(
             f"{label} has version {version} of Paddle's JSON format, and trtx knows those up to {NEWEST}, which "
@@ -229,7 +231,7 @@ class _Reader:
             if name == output:
                 continue
             if output in program.types:
-                raise ValueError(f"the output {output!r} has the name of another tensor")
+                raise Damage(f"the output {output!r} has the name of another tensor")
             if name in renamed or name in program.inputs or name in program.weights:
                 program.ops.append(Op("assign", {"X": name}, {"Out": output}))
             else:
@@ -250,7 +252,7 @@ class _Reader:
 
     def _define(self, result: Any, value: _Value) -> None:
         if result["%"] in self.values and result["%"] != 0:
-            raise ValueError(f"the tensor %{result['%']} is defined twice")
+            raise Damage(f"the tensor %{result['%']} is defined twice")
         if result["%"] != 0:
             self.values[result["%"]] = value
 
@@ -269,6 +271,9 @@ class _Reader:
         made = [(result, self._result(kind.rstrip("_"), result)) for result in results]
         given = [Operand(operand.names, operand.is_vector) for operand in operands]
         self.program.ops.append(self.spellings.translate(kind, given, [value.names for _, value in made], attrs))
+        if not self.spellings.knows(kind):
+            vectors = ([value.is_vector for value in side] for side in (operands, [value for _, value in made]))
+            self.program.positions.setdefault(self.program.ops[-1].type, made_up_positions(*vectors))
         position = _OVERWRITES.get(kind, 0 if kind.endswith("_") else None)
         if position is not None and made and operands and operands[position].names:
             self._overwrite(operands[position], made[0][1].names)
@@ -295,7 +300,7 @@ class _Reader:
             parts = {}
         for part_name, part in parts.items():
             if part_name in self.program.types:
-                raise ValueError(f"the tensor {part_name!r} is defined twice")
+                raise Damage(f"the tensor {part_name!r} is defined twice")
             if type_ := _tensor_type(part):
                 self.program.types[part_name] = type_
         return _Value(tuple(parts), is_vector)
@@ -308,13 +313,13 @@ def _plain(name: str) -> str:
 
 def _text(value: object) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{value!r} is not a name")
+        raise Damage(f"{value!r} is not a name")
     return value.encode().decode()  # JSON can spell lone surrogates, which no output could show
 
 
 def _single(value: _Value) -> str:
     if len(value.names) != 1:
-        raise ValueError(f"{len(value.names)} tensors stand where one is expected")
+        raise Damage(f"{len(value.names)} tensors stand where one is expected")
     return value.names[0]
 
 
@@ -342,7 +347,9 @@ def _attribute(attr: Any) -> object:
     if kind == "a_dtype":
         if value in (*UNSUPPORTED_TYPES.values(), "pstring"):
             raise _UnsupportedTypeError(value)
-        return -1 if value.lower().startswith("undefined") else VAR_TYPES[value]
+        if value not in VAR_TYPES and not value.lower().startswith("undefined"):
+            raise Damage(f"it names the unknown type {value!r}")
+        return VAR_TYPES.get(value, -1)
     if kind == "a_scalar" and value[0].startswith("complex"):
         raise _UnsupportedTypeError("complex")
     if kind == "a_scalar":

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtx import Array, Graph, TensorType, TrtxError
-from trtx.ext import Registry, installed
+from trtx.ext import Outline, Registry, installed
 from trtx.tooling import needing_memory
 from trtx_paddle import _files, _weights
+from trtx_paddle._findings import Findings
 from trtx_paddle._json import read_json
 from trtx_paddle._lower import lower
 from trtx_paddle._program import Program
@@ -44,6 +45,23 @@ def load(
         else:
             values = _read_weights(program, graph_file, params)
         return replace(lower(program, values, registry), file=graph_file)
+
+
+def outline(graph_file: Path, registry: Registry) -> Outline:
+    program, _ = _read_program(graph_file, registry)
+    try:
+        weights, has_weights = _read_weights(program, graph_file, None), True
+    except _files.MissingWeights:
+        weights, has_weights = _weights.made_up(program), False
+    findings = Findings(program.positions, program.weights)
+    try:
+        graph = lower(program, weights, registry, findings)
+    except TrtxError as error:
+        if findings.refusals:  # what went wrong after it may only follow from it
+            raise TrtxError(next(iter(findings.refusals.values()))) from error
+        raise
+    refusals = {name: why.replace(program.label, "the model") for name, why in findings.refusals.items()}
+    return Outline(replace(graph, file=graph_file), has_weights, findings.signatures, refusals)
 
 
 def weight_types(model: Source) -> dict[str, TensorType]:

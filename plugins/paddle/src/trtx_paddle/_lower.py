@@ -13,15 +13,19 @@ from trtx_paddle._complex import Splitter
 from trtx_paddle._constants import Constants
 from trtx_paddle._expansions import EXPANSIONS
 from trtx_paddle._expansions.fused import marked_as_fused
+from trtx_paddle._findings import Findings
 from trtx_paddle._modes import refuse_running_statistics, settle_mode
-from trtx_paddle._program import ARRAY, Block, Program, malformed, reads, rename, unsupported_type, with_inner
+from trtx_paddle._program import ARRAY, Block, Program, Variable, malformed, reads, rename, unsupported_type, with_inner
 from trtx_paddle._regions import region_of, without_constant_state
 from trtx_paddle._tidy import tidy
 from trtx_paddle._value import Builder, Value
 from trtx_paddle._versions import Names, single_assignment
 
 
-def lower(program: Program, weights: Mapping[str, Array], registry: Registry) -> Graph:
+def lower(
+    program: Program, weights: Mapping[str, Array], registry: Registry, findings: Findings | None = None
+) -> Graph:
+    """With `findings`, an op that is refused is noted there, and stays in the graph."""
     used = (name for op in with_inner(program.ops) for name in (*reads(op), *op.writes))
     names = Names([*used, *program.outputs, *program.inputs, *program.weights])
     program = single_assignment(program, names)
@@ -29,7 +33,7 @@ def lower(program: Program, weights: Mapping[str, Array], registry: Registry) ->
     program = replace(program, types={**program.types, **{n: TensorType(w.dtype, w.shape) for n, w in weights.items()}})
     if arrays := [name for name in program.outputs if program.types.get(name) == ARRAY]:
         raise unsupported_type(program.label, f"the output {arrays[0]!r}", "tensor array")
-    ops = _Lowering(program, names, Constants(weights), registry).run()
+    ops = _Lowering(program, names, Constants(weights), registry, findings).run()
     try:
         return Graph(program.inputs, ops, program.outputs, weights).with_outputs(program.outputs)
     except TrtxError as error:
@@ -39,7 +43,10 @@ def lower(program: Program, weights: Mapping[str, Array], registry: Registry) ->
 class _Lowering:
     """Of a program, or of one of its blocks, in which each tensor is written once."""
 
-    def __init__(self, program: Program, names: Names, constants: Constants, registry: Registry) -> None:
+    def __init__(
+        self, program: Program, names: Names, constants: Constants, registry: Registry, findings: Findings | None
+    ) -> None:
+        self._findings = findings
         self._ops: list[Op] = []
         self._registry, self._converters = registry, registry.converters
         self._aliases = Aliases(program, constants)
@@ -53,9 +60,20 @@ class _Lowering:
         refuse_running_statistics(program)
         for op in program.ops:
             with malformed(f"{program.label}, at {op},"):
-                self._add(op)
+                try:
+                    self._add(op)
+                except TrtxError as error:
+                    self._keep_refused(op, error)
             check_limit("ops", len(self._ops), program.label)
         return self._aliases.finish(self._ops, self._names)
+
+    def _keep_refused(self, op: Op, error: TrtxError) -> None:
+        if self._findings is None or not op.writes or any(isinstance(one, Block) for one in op.attrs.values()):
+            raise error
+        self._builder.take()
+        attrs = {name: value for name, value in op.attrs.items() if not isinstance(value, Variable)}
+        self._ops.append(tidy(replace(op, attrs=attrs), None, self._needed))
+        self._findings.refusals[self._ops[-1].writes[0]] = str(error)
 
     def _add(self, op: Op) -> None:
         self._builder.begin(op)
@@ -77,6 +95,8 @@ class _Lowering:
             converter = self._converters.get(each.type)
             self._ops += self._with_regions(tidy(each, converter, self._needed))
             self._builder.record(self._ops[-1], converter)
+            if self._findings and not converter:
+                self._findings.describe(self._ops[-1], self._builder)
 
     def _with_regions(self, op: Op) -> list[Op]:
         regions = {name: self._region(block) for name, block in op.attrs.items() if isinstance(block, Block)}
@@ -92,7 +112,7 @@ class _Lowering:
         inner = replace(outer, inputs=inputs, weights={}, ops=list(block.ops), outputs=list(block.results))
         inner = single_assignment(replace(inner, writes=dict(block.writes)), self._names, in_block=True)
         known = Constants({own: constants[name] for own, name in block.captures.items() if name in constants})
-        lowering = _Lowering(inner, self._names, known, self._registry)
+        lowering = _Lowering(inner, self._names, known, self._registry, self._findings)
         ops = lowering.run()
         lowering._aliases.refuse_hidden_writes(list(block.captures))
         parameters = {name: self._names.like(name) for name in block.parameters}

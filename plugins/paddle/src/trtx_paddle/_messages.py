@@ -8,6 +8,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from trtx_paddle._files import Damage
+
 # "name:number:type", with * for a repeated field. Enums are read as int32, and text as bytes, which protobuf's
 # implementations treat alike when it is not UTF-8.
 _MESSAGES = {
@@ -39,7 +41,7 @@ def parse(name: str, data: bytes) -> Any:
     try:
         return message_class(name).FromString(data)
     except message.DecodeError as error:
-        raise ValueError(f"it is cut short, or is not Paddle's {name}") from error
+        raise Damage(f"it is cut short, or is not Paddle's {name}") from error
 
 
 @functools.cache

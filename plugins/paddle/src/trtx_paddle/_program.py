@@ -10,7 +10,7 @@ import numpy as np
 
 from trtx import Op, TensorType, TrtxError
 from trtx.ext import BFLOAT16
-from trtx_paddle._files import EXPORT
+from trtx_paddle._files import EXPORT, Damage
 
 _NUMPY = {
     0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64", 20: "uint8", 21: "int8",
@@ -76,6 +76,13 @@ class Write(NamedTuple):
     """Whether Paddle's predictor writes there too."""
 
 
+class Positions(NamedTuple):
+    """The slots that were made up for a JSON op's operands and results, in order, and whether each holds a vector."""
+
+    operands: Mapping[str, bool]
+    results: Mapping[str, bool]
+
+
 @dataclass
 class Program:
     """Ops in classic spelling, in the order in which they run. An attribute can be a `Variable` or a `Block`."""
@@ -92,6 +99,8 @@ class Program:
     is_json: bool = False
     before_paddle_3: bool = False
     """Whether the file says that an earlier release wrote it. Those take no negative indices."""
+    positions: dict[str, Positions] = field(default_factory=dict)
+    """For each type of JSON op that has neither a spelling nor a converter."""
 
     def read_names(self) -> set[str]:
         return set(self.outputs).union(*map(reads, self.ops))
@@ -143,7 +152,7 @@ def placeholder(name: str, type_: TensorType) -> Op:
 
 def declared(dtype: np.dtype[Any], dims: Sequence[int]) -> TensorType:
     if len(dims) > MAX_RANK:
-        raise ValueError(f"a tensor has {len(dims)} axes")
+        raise Damage(f"a tensor has {len(dims)} axes")
     return TensorType(dtype, [max(size, -1) for size in dims])
 
 
@@ -169,5 +178,15 @@ def malformed(what: str) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise TrtxError(f"{what} is damaged: {cause}. Copy or export the model again.") from error
+        raise TrtxError(f"{what} is damaged: {_cause(error)}. Copy or export the model again.") from error
+
+
+def _cause(error: Exception) -> str:
+    """Python's own words for a failure would mean nothing to the model's user."""
+    if isinstance(error, Damage):
+        return str(error)
+    if isinstance(error, UnicodeError):
+        return "it holds text that is not UTF-8"
+    if isinstance(error, KeyError) and isinstance(error.args[0], str):
+        return f"it lacks the entry {error}"
+    return "a part of it is missing, or is not of the kind that Paddle writes there"

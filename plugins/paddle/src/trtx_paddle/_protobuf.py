@@ -6,6 +6,7 @@ from typing import Any
 from trtx import Op, TrtxError
 from trtx.tooling import check_limit
 from trtx_paddle._blocks import BlockNumbers, Blocks
+from trtx_paddle._files import Damage
 from trtx_paddle._messages import parse
 from trtx_paddle._program import (
     ARRAY,
@@ -39,7 +40,7 @@ def read_protobuf(data: bytes, label: str) -> Program:
         desc = parse("ProgramDesc", data)
         blocks, program.before_paddle_3 = desc.blocks, 0 < desc.version.version < _PADDLE_3
         if not blocks:
-            raise ValueError("it holds no program" if data else "it is empty")
+            raise Damage("it holds no program" if data else "it is empty")
         check_limit("ops", sum(len(block.ops) for block in blocks), label)
         ops = [[_op(desc) for desc in block.ops] for block in blocks]
         variables = [variable for block in reversed(blocks) for variable in block.vars]
@@ -123,7 +124,7 @@ def _value(attr: Any) -> object:
         return _scalar(attr.scalar)
     if kind == _SCALARS:
         return [_scalar(scalar) for scalar in attr.scalars]
-    raise ValueError(f"the attribute {attr.name.decode()!r} has the unknown type {kind}")
+    raise Damage(f"the attribute {attr.name.decode()!r} has the unknown type {kind}")
 
 
 def _scalar(scalar: Any) -> object:

@@ -124,6 +124,14 @@ def take_given(program: Program, given: Mapping[str, Array]) -> dict[str, Array]
     return values
 
 
+def made_up(program: Program) -> dict[str, Array]:
+    """Ones, which are valid as a scale, a variance, a size and mostly an index."""
+    types = {name: program.weights[name] for name in program.weights.keys() & program.read_names()}
+    size = sum(abs(math.prod(type_.shape)) * type_.dtype.itemsize for type_ in types.values())
+    check_limit("file_bytes", size, f"The size of the weights of {program.label}")
+    return {name: np.ones(tuple(map(abs, type_.shape)), type_.dtype) for name, type_ in types.items()}
+
+
 def _check(name: str, value: Array, type_: TensorType, label: str, remedy: str) -> None:
     shapes = zip(value.shape, type_.shape, strict=False)
     fits = value.ndim == type_.ndim and all(wanted in (size, -1) for size, wanted in shapes)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from trtx import Op, TrtxError
 from trtx.ext import Registry
-from trtx_paddle._program import Variable
+from trtx_paddle._program import Positions, Variable
 from trtx_paddle._spellings import math, nn, tensor
 from trtx_paddle._spellings.releases import older_spellings
 
@@ -67,6 +67,9 @@ class Spellings:
         outputs = dict(zip(_padded(spelling.results, len(results), "Result"), results, strict=False))
         return Op(spelling.type, inputs, outputs, attrs)
 
+    def knows(self, kind: str) -> bool:
+        return any(name in self._texts or name in self._converters for name in (kind, kind.removesuffix("_")))
+
     def regions(self, kind: str) -> Sequence[str]:
         converter = self._converters.get(self._find(kind).type)
         return converter.schema.regions if converter else ()
@@ -79,6 +82,12 @@ class Spellings:
             slots = [slot.name for slot in converter.schema.slots]
             return _Spelling(converter.op, slots, converter.outputs or ["Out"], {}, {})
         return _Spelling(plain, ["X"], ["Out"], {}, {})
+
+
+def made_up_positions(operands: Sequence[bool], results: Sequence[bool]) -> Positions:
+    """For an op that is not known, from whether each operand and each result is a vector."""
+    inputs, outputs = _padded(["X"], len(operands), "Operand"), _padded(["Out"], len(results), "Result")
+    return Positions(dict(zip(inputs, operands, strict=False)), dict(zip(outputs, results, strict=False)))
 
 
 def _padded(slots: Sequence[str], count: int, word: str) -> list[str]:
