@@ -1,4 +1,5 @@
-# `make run` runs the cases and `make test` the quick tests. Each first installs what it needs into .venv.
+# `make run` runs the first cases, `make run-all` every case, and `make test` the quick tests.
+# Each first installs what it needs into .venv.
 PYTHON ?= python3
 VENV ?= .venv
 
@@ -11,11 +12,18 @@ GPUS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/
 RTX := $(if $(filter 9.0,$(GPUS)),"tensorrt-rtx<1.7")
 export PATH := $(PATH):$(or $(CUDA_ROOT),/usr/local/cuda)/bin
 
-.PHONY: run test install lint types imports generated
+FIRST_CASES := $(patsubst %,cases/%.toml,activations sum conv yolo_box split)
+ALL_CASES := cases converters
+
+.PHONY: run run-all test install lint types imports generated
 .NOTPARALLEL:
 
+# With -k, it searches all cases.
 run: install
-	$(BIN)/trtx run cases converters --jobs 2 $(ARGS)
+	$(BIN)/trtx run $(if $(filter -k%,$(ARGS)),$(ALL_CASES),$(FIRST_CASES)) --jobs 2 $(ARGS)
+
+run-all: install
+	$(BIN)/trtx run $(ALL_CASES) --jobs 2 $(ARGS)
 
 test: install lint imports types
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow" $(ARGS)
