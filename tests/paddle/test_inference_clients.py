@@ -21,6 +21,12 @@ def infer(predictor, x):
     return predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
 
 
+@pytest.mark.parametrize("name", ["Config", "InternalUtils", "Predictor", "Tensor", "DataType", "PrecisionType"])
+def test_the_stand_in_has_all_of_paddles_names(paddle, name):
+    theirs = {member for member in dir(getattr(paddle.inference, name)) if not member.startswith("_")}
+    assert theirs - {"name", "value"} <= set(dir(getattr(inference, name)))
+
+
 def test_an_nhwc_network_is_one_engine(paddle, tmp_path):
     nn = paddle.nn
     paddle.seed(0)

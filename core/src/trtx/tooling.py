@@ -12,10 +12,12 @@ from trtx._memory import needing_memory
 from trtx._model.api import compile_fused, compile_with, open_built
 from trtx._model.declared import LackingShapes, complete_shapes
 from trtx._model.gaps import Gaps, MissingOp, find_gaps, read_outline
+from trtx._model.growing import GrowingModel
 from trtx._model.inputs import check_names, choose_profile, host_array
 from trtx._model.race import has_regions
 from trtx._model.recipe import Fusing
 from trtx._net.tf32 import leave_tf32, tf32_setting
+from trtx._plugins.devices import device_for_gpu
 from trtx._program.builder import build
 from trtx._program.device import Measurable, Racing
 from trtx._program.program import UnexpectedShape
@@ -41,6 +43,7 @@ __all__ = [
     "FileKind",
     "Fusing",
     "Gaps",
+    "GrowingModel",
     "LackingShapes",
     "Measurable",
     "MissingOp",
@@ -58,6 +61,7 @@ __all__ = [
     "complain",
     "complete_shapes",
     "destination",
+    "device_for_gpu",
     "evaluate_graph",
     "find_gaps",
     "has_regions",

@@ -83,7 +83,7 @@ def test_the_calls_of_paddles_toolkits(config):
     settings = predictor.model.settings
     assert (settings.precision, settings.keep_fp32, settings.workspace) == ("fp16", ("elementwise_add",), None)
     assert "version: 2.6" in inference.get_version()
-    assert inference.get_trt_runtime_version()[0] >= 1
+    assert inference.get_trt_runtime_version() >= (8, 2, 0)  # PaddleDetection refuses an older one
 
 
 def test_handles_work_from_before_the_first_run_and_copy(config):
@@ -161,7 +161,7 @@ def test_the_device_is_cuda_unless_the_variable_says(config, monkeypatch, variab
         raise TrtxError(name)
 
     monkeypatch.setenv("TRTX_DEVICE", variable)
-    monkeypatch.setattr("trtx_paddle.inference._runner.open_device", refuse)
+    monkeypatch.setattr("trtx._model.growing.open_device", refuse)
     config.enable_use_gpu(100, index)
     with pytest.raises(TrtxError, match=f"^{device}$"):
         create_predictor(config)
@@ -176,6 +176,18 @@ def test_what_cannot_be_honoured_raises(config):
     for call in ("enable_mkldnn_int8", "enable_mkldnn_bfloat16", "enable_low_precision_io", "enable_xpu"):
         with pytest.raises(TrtxError):
             getattr(config, call)()
+
+
+def test_what_paddlex_calls_is_there(config):
+    config.enable_cinn()
+    config.enable_tensorrt_engine(min_subgraph_size=1, precision_mode=PrecisionType.Half)
+    inference.InternalUtils.disable_tensorrt_half_ops(config, {"elementwise_add", "layer_norm"})
+    config.exp_disable_mixed_precision_ops({"feed", "fetch"})
+    predictor = create_predictor(config)
+    infer(predictor, rows(1))
+    assert predictor.model.settings.keep_fp32 == ("elementwise_add",)
+    assert not config.lite_engine_enabled()
+    assert inference.get_num_bytes_of_data_type(inference.DataType.BFLOAT16) == 2
 
 
 def test_use_static_caches_engines_and_sees_new_weights(config, affine, folder, tmp_path):

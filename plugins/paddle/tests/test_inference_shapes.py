@@ -1,10 +1,15 @@
 """The stand-in for paddle.inference: shape ranges that are given, collected, or learnt from the runs."""
 
+import json
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import trtx
 from trtx import TrtxError
 from trtx_paddle.inference import Config, create_predictor
 
@@ -35,11 +40,88 @@ def check(predictor, batch, width):
     return str(predictor.model.settings.profiles[0]["x"])
 
 
+@pytest.fixture
+def builds(monkeypatch):
+    """The shapes of each build that succeeded."""
+    made = []
+
+    def compile_(graph, shapes, **options):
+        model = trtx.compile(graph, shapes=shapes, **options)
+        made.append(shapes)
+        return model
+
+    monkeypatch.setattr("trtx._model.growing.compile", compile_)
+    return made
+
+
+def declare(config, low, best, high):
+    shapes = {"trt_dynamic_shapes": {"x": [low, best, high]}}
+    Path(config.model_dir(), "inference.yml").write_text(
+        json.dumps({"Hpi": {"backend_configs": {"paddle_infer": shapes}}})
+    )
+
+
+def test_the_folders_range_is_built_at_once_and_may_be_passed(config, builds):
+    declare(config, [1, 4], [1, 8], [3, 16])
+    predictor = create_predictor(config)
+    first = predictor.model
+    assert {check(predictor, *shape) for shape in ((1, 4), (3, 16), (2, 10))} == {"1x4:1x8:3x16"}
+    assert {check(predictor, *shape) for shape in ((1, 18), (3, 36), (1, 4))} == {"1x4:1x8:3x36"}
+    assert len(builds) == 2
+    first.run({"x": np.zeros((1, 4), np.float32)})  # it is still open, for the requests in its range
+
+
+def test_a_given_range_wins_over_the_folders(config):
+    declare(config, [1, 4], [1, 8], [3, 16])
+    config.set_trt_dynamic_shape_info({"x": [1, 2]}, {"x": [1, 6]}, {"x": [1, 6]})
+    assert check(create_predictor(config), 1, 6) == "1x2:1x6:1x6"
+
+
+def test_the_folders_fixed_size_takes_max_batch_size(config):
+    declare(config, *[[1, 8]] * 3)
+    assert check(create_predictor(config), 4, 8) == "1x8:1x8:4x8"
+
+
+def test_a_damaged_yml_stops_nothing(config):
+    Path(config.model_dir(), "inference.yml").write_text("Hpi: [")
+    assert check(create_predictor(config), 1, 8) == "1x8:1x8:4x8"
+
+
+def test_a_request_in_range_does_not_wait_for_another_threads_build(config, monkeypatch):
+    declare(config, [1, 4], [1, 8], [3, 16])
+    predictor, building, answered = create_predictor(config), threading.Event(), threading.Event()
+
+    def compile_(*args, **options):
+        building.set()
+        assert answered.wait(60)
+        return trtx.compile(*args, **options)
+
+    monkeypatch.setattr("trtx._model.growing.compile", compile_)
+    with ThreadPoolExecutor(1) as pool:
+        outside = pool.submit(check, predictor.clone(), 1, 20)
+        assert building.wait(60)
+        assert check(predictor, 2, 8) == "1x4:1x8:3x16"
+        answered.set()
+        assert outside.result() == "1x4:1x8:3x40"
+
+
+def test_an_axis_that_starts_to_vary_gets_room_on_both_sides(config, builds):
+    predictor = create_predictor(config)
+    for width in (96, 128, 32, 256, 64):
+        check(predictor, 1, width)
+    assert len(builds) == 2
+
+
+def test_a_huge_range_is_not_multiplied(config):
+    declare(config, [1, 4], [1, 8], [1, 2**25])
+    assert check(create_predictor(config), 2, 16) == "1x4:1x8:4x32"
+
+
 def test_the_first_run_builds_for_batches_up_to_max_batch_size(config):
     predictor = create_predictor(config)
     assert predictor.model is None
     assert {check(predictor, batch, 8) for batch in (2, 1, 4, 3)} == {"1x8:2x8:4x8"}
-    assert check(predictor, 5, 8) == "1x8:2x8:8x8"
+    assert check(predictor, 5, 8) == "1x8:2x8:10x8"
 
 
 @pytest.mark.parametrize("widths", [range(2, 130, 2), range(128, 0, -2)])
@@ -80,14 +162,15 @@ def test_no_range_is_widened_until_ops_fall_back(classic, tmp_path, monkeypatch)
         assert not predictor.model.program.fallbacks
 
 
-def test_a_range_stays_where_the_model_is_valid(classic, tmp_path, monkeypatch):
+def test_a_range_stays_where_the_model_is_valid(classic, tmp_path, monkeypatch, builds):
     monkeypatch.setenv("TRTX_DEVICE", "simulator")
     model = classic({"x": [-1, -1]}).op("reshape2", {"X": "x"}, {"Out": "y"}, shape=[12]).fetch("y")
     config = Config(str(model.save(tmp_path / "model")))
     config.enable_tensorrt_engine(max_batch_size=8, min_subgraph_size=0)
     predictor, x = create_predictor(config), np.arange(12, dtype=np.float32)
-    for shape in ((2, 6), (3, 4)):
+    for shape in ((2, 6), (3, 4)) * 2:
         np.testing.assert_array_equal(predictor.run([x.reshape(shape)])[0], x)
+    assert len(builds) == 2  # no range holds both, so both builds are kept
 
 
 def test_a_given_range_is_built_at_once_and_kept_to(config):
@@ -130,7 +213,7 @@ def test_collected_ranges_serve_the_next_start(config, tmp_path):
     assert path.read_text() == entry("x", (1, 4), (3, 12), (2, 6))
     tuned = create_predictor(config)
     assert check(tuned, 1, 4) == "1x4:2x6:3x12"
-    assert check(tuned, 1, 16) == "1x4:2x6:3x24"
+    assert check(tuned, 1, 16) == "1x4:2x6:3x32"
 
 
 def test_paddles_file_is_read_without_its_inner_tensors(config, tmp_path):

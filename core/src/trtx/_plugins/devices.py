@@ -32,3 +32,9 @@ def open_device(device: str | None = None, registry: Registry | None = None) -> 
             + registry.failures
         )
     return kinds[name].open(int(index or 0))
+
+
+def device_for_gpu(index: int) -> str:
+    """For a client that only numbers its GPUs: TRTX_DEVICE, else cuda, with that GPU unless the variable names one."""
+    name = os.environ.get("TRTX_DEVICE", "").strip() or "cuda"
+    return f"{name}:{index}" if index and ":" not in name else name

@@ -1,33 +1,18 @@
-"""`Config`, with the signatures and defaults of Paddle 2.6."""
+"""`Config`, with the signatures and defaults of Paddle 2.6, and the names that Paddle 3 adds."""
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
 
 from trtx import TrtxError
 from trtx.ext import Range
 from trtx_paddle.inference._enums import PrecisionType
-from trtx_paddle.inference._options import NO_CALIBRATION, Options
+from trtx_paddle.inference._options import NO_CALIBRATION, NO_PACKED_SEQUENCES, Options
+from trtx_paddle.inference._paddle_only import PaddleOnly, hint, refused
 
 PathLike = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int]]
-
-
-def _hint(self: object, *args: Any, **kwargs: Any) -> None:
-    """Tunes Paddle's own runtime and changes no result, so it has no effect."""
-
-
-def _refused(why: str) -> Callable[..., NoReturn]:
-    def refuse(self: object, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TrtxError(why)
-
-    return refuse
-
-
-def _other_hardware(call: str) -> Callable[..., NoReturn]:
-    return _refused(f"trtx runs on NVIDIA GPUs only, so it cannot honour {call}. Call enable_use_gpu instead.")
 
 
 class PassBuilder:
@@ -54,10 +39,10 @@ class PassBuilder:
     def delete_pass(self, name: str) -> None:
         self.set_passes(other for other in self._options.passes if other != name)
 
-    turn_on_debug = _hint
+    turn_on_debug = hint
 
 
-class Config:
+class Config(PaddleOnly):
     """Takes a model's graph and weights files, its folder, its folder and the prefix of its files, or a `Config`."""
 
     Precision = PrecisionType
@@ -152,6 +137,10 @@ class Config:
     def exp_disable_mixed_precision_ops(self, ops: Iterable[str], /) -> None:
         self._options.keep_fp32 = frozenset(ops)
 
+    def exp_disable_tensorrt_subgraph(self, tensors: Iterable[str], /) -> None:
+        """Paddle runs the ops that write these tensors outside TensorRT, in fp32. trtx keeps them in fp32."""
+        self._options.tensorrt_fp32 |= frozenset(tensors)
+
     def enable_low_precision_io(self, x: bool = True) -> None:
         if x:
             raise TrtxError("Inputs and outputs keep the model's own types in trtx. Remove enable_low_precision_io.")
@@ -173,24 +162,6 @@ class Config:
 
     def set_cpu_math_library_num_threads(self, count: int, /) -> None:
         self._options.cpu_threads = count
-
-    enable_memory_optim = enable_tensorrt_memory_optim = enable_new_ir = enable_new_executor = _hint
-    enable_mkldnn = disable_mkldnn = set_mkldnn_cache_capacity = set_mkldnn_op = disable_mkldnn_fc_passes = _hint
-    enable_onednn = disable_onednn = set_onednn_cache_capacity = disable_onnxruntime = _hint
-    set_optimization_level = set_tensorrt_optimization_level = exp_enable_use_cutlass = _hint
-    switch_ir_debug = switch_specify_input_names = enable_profile = enable_tensorrt_inspector = _hint
-    enable_save_optim_model = exp_enable_mixed_precision_ops = enable_tensorrt_explicit_quantization = _hint
-
-    enable_mkldnn_int8 = enable_quantizer = _refused(NO_CALIBRATION)
-    enable_mkldnn_bfloat16 = _refused("trtx has no oneDNN. For bf16, pass PrecisionType.Bfloat16 to enable_use_gpu.")
-    enable_tensorrt_varseqlen = _refused("trtx does not take packed sequences. Remove enable_tensorrt_varseqlen.")
-    mark_trt_engine_outputs = _refused("For inner tensors, use trtx.compile(trtx.load(model).with_outputs(names)).")
-    enable_tensorrt_dla = _other_hardware("enable_tensorrt_dla")
-    enable_xpu = _other_hardware("enable_xpu")
-    enable_ipu = _other_hardware("enable_ipu")
-    enable_custom_device = _other_hardware("enable_custom_device")
-    enable_lite_engine = _other_hardware("enable_lite_engine")
-    enable_onnxruntime = _other_hardware("enable_onnxruntime")
 
     def model_dir(self) -> str:
         return self._options.model_dir
@@ -246,11 +217,16 @@ class Config:
     def cpu_math_library_num_threads(self) -> int:
         return self._options.cpu_threads
 
-    def mkldnn_enabled(self) -> bool:
-        return False
-
     def summary(self) -> str:
         return "\n".join(f"{name}: {value!r}" for name, value in vars(self._options).items() if name != "buffers")
+
+
+class InternalUtils:
+    @staticmethod
+    def disable_tensorrt_half_ops(config: Config, ops: Iterable[str], /) -> None:
+        config._options.tensorrt_fp32 |= frozenset(ops)
+
+    set_transformer_posid = set_transformer_maskid = refused(NO_PACKED_SEQUENCES)
 
 
 def _precision(mode: PrecisionType) -> PrecisionType:

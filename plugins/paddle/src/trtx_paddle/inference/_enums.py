@@ -4,6 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from trtx.ext import BFLOAT16
+
 
 class PrecisionType(IntEnum):
     Float32 = 0
@@ -21,6 +23,7 @@ class DataType(IntEnum):
     FLOAT16 = 5
     BOOL = 6
     FLOAT64 = 7
+    BFLOAT16 = 8
 
 
 class PlaceType(IntEnum):
@@ -32,4 +35,4 @@ class PlaceType(IntEnum):
 
 
 def get_num_bytes_of_data_type(dtype: DataType) -> int:
-    return np.dtype(DataType(dtype).name.lower()).itemsize
+    return (BFLOAT16 if dtype == DataType.BFLOAT16 else np.dtype(DataType(dtype).name.lower())).itemsize

@@ -10,6 +10,7 @@ NO_CALIBRATION = (
     "trtx does not calibrate models for int8. Quantise the model with PaddleSlim, and pass use_calib_mode=False; "
     "or use PrecisionType.Half."
 )
+NO_PACKED_SEQUENCES = "trtx does not take packed sequences. Give padded inputs, and remove this call."
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Options:
     max_batch_size: int = 1
     min_subgraph_size: int = 3
     disabled_ops: frozenset[str] = frozenset()
+    tensorrt_fp32: frozenset[str] = frozenset()
     use_static: bool = False
     cache_dir: str = ""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from trtx import Array, Model, TrtxError
 from trtx_paddle.inference._config import Config
+from trtx_paddle.inference._paddle_only import NO_INNER_TENSORS, refused
 from trtx_paddle.inference._runner import Runner
 from trtx_paddle.inference._tensor import Tensor
 from trtx_paddle.inference._threads import Callers, Request
@@ -29,8 +30,8 @@ class Predictor:
 
     @property
     def model(self) -> Model | None:
-        """trtx's own addition: what is built at present. A wider one replaces and closes it."""
-        return self._runner.model
+        """trtx's own addition: the latest build. One of wider ranges may replace and close it."""
+        return self._runner.model.latest
 
     def get_input_names(self) -> list[str]:
         return list(self._inputs)
@@ -68,6 +69,8 @@ class Predictor:
     def try_shrink_memory(self) -> int:
         """The bytes released: none, as trtx keeps no pool beyond what the model needs."""
         return 0
+
+    register_input_hook = register_output_hook = refused(NO_INNER_TENSORS)
 
     def _make_handles(self) -> None:
         graph = self._runner.graph

@@ -8,6 +8,7 @@ import numpy as np
 
 from trtx import Array, TrtxError
 from trtx_paddle.inference._enums import DataType
+from trtx_paddle.inference._paddle_only import refused
 from trtx_paddle.inference._threads import Callers
 
 
@@ -61,6 +62,8 @@ class Tensor:
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
         if len(lod):
             raise TrtxError("trtx has no LoD tensors. Export the model with padded inputs.")
+
+    share_external_data_by_ptr_name = refused("trtx reads no other process's memory. Use share_external_data.")
 
     def _get(self) -> Any:
         caller = self._callers.current

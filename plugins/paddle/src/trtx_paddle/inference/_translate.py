@@ -1,7 +1,6 @@
 """From Paddle's options to trtx's."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
@@ -25,19 +24,13 @@ def load_graph(options: Options) -> Graph:
     return load(options.prog_file or options.model_dir, options.params_file or None)
 
 
-def device(options: Options) -> str:
-    """TRTX_DEVICE, else cuda, with the config's GPU unless the variable names one."""
-    name = os.environ.get("TRTX_DEVICE", "").strip() or "cuda"
-    return f"{name}:{options.device_id}" if options.device_id and ":" not in name else name
-
-
 def build_settings(options: Options, graph: Graph) -> dict[str, Any]:
-    """The keywords that `trtx.compile` and `Settings.of` share, but for `shapes`."""
+    """Keywords for `trtx.compile`."""
     precision = options.tensorrt_precision if options.tensorrt else options.gpu_precision
     if precision is PrecisionType.Int8 and not any("quantize" in op.type for op in all_ops(graph.ops)):
         raise TrtxError(f"PrecisionType.Int8 needs a quantised model, and this one is not. {NO_CALIBRATION}")
     types, tensors = {op.type for op in all_ops(graph.ops)}, {name for op in all_ops(graph.ops) for name in op.writes}
-    kept = {name.removeprefix("pd_op.") for name in options.keep_fp32}
+    kept = {name.removeprefix("pd_op.") for name in options.keep_fp32 | options.tensorrt_fp32}
     disabled = {name.removeprefix("pd_op.") for name in options.disabled_ops if options.tensorrt}
     if unknown := (kept | disabled) - tensors - installed().converters.keys() - {"feed", "fetch"}:
         _log.warning("No op or tensor is named %s. `trtx list` shows the op types.", ", ".join(sorted(unknown)))
