@@ -22,7 +22,7 @@ _LARGE_MODEL, _PERIOD = 2**26, 32749
 """The matrices of a model with more weights than that repeat with this prime period, so that it compresses too."""
 _STATE = 0.5
 """The size of the state of a loop, which a tanh keeps within 1."""
-_TOKEN_GAIN = 30
+_TOKEN_GAIN = 40
 """For the weights that a one-hot token meets. Without it a decoder repeats one token, whatever it is fed back."""
 _FLOAT32 = 5  # in Paddle's numbering
 

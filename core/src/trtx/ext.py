@@ -6,7 +6,7 @@ from trtx._ir import forms
 from trtx._ir.catalog import Catalog
 from trtx._ir.control import Row, check_turns, repeat, takes_then
 from trtx._ir.converter import accepted
-from trtx._ir.forms import Computes
+from trtx._ir.forms import Computes, Counts
 from trtx._ir.fusion import Address, BoundFusion, Chip, FusedLaunch, Fuser, Fusion, Stopwatch
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
 from trtx._ir.outline import Outline, Signature, SlotUse
@@ -107,6 +107,7 @@ __all__ = [
     "Computes",
     "ControlStep",
     "Copies",
+    "Counts",
     "DeclaredShapes",
     "Device",
     "DeviceKind",

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import Moves
+from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, trt
+from trtx.ext import Counts, Moves, forms
 from trtx_index._arguments import any_type, example_index, from_front, number_type
-from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start
+from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start, taking
 
 
 def gather_reference(
@@ -173,7 +173,10 @@ def _lookup_table(op: str, *, column: bool) -> Converter:
             "padding_idx": draw.integer(-1, words - 1),
         }
 
-    @converter(op, reference=reference, examples=examples, traits=[Moves()])
+    def form(w: TensorType, ids: TensorType, *, padding_idx: int) -> forms.Take | None:
+        return taking("W", "Ids", 0, w.shape[0], from_end=False) if padding_idx == -1 else None
+
+    @converter(op, reference=reference, examples=examples, traits=[Moves(), Counts(form)])
     def lookup_table(net: Net, w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
         ids = plain(ids)
         if padding_idx == -1:

@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Size, Tensor
+from trtx.ext import forms
 
 
-def _out_of_range(size: Size, *, from_end: bool) -> str:
+def _out_of_range(size: object, *, from_end: bool) -> str:
     of_size = f" for a size of {size}" if isinstance(size, int) else ""
     return f"an index is {'' if from_end else 'negative or '}out of range{of_size}"
+
+
+def taking(source: str, index: str, axis: int, size: int, *, from_end: bool) -> forms.Take:
+    """`size` is that of the axis, or -1."""
+    return forms.Take(source, index, axis, from_end, _out_of_range(size if size >= 0 else None, from_end=from_end))
 
 
 def check_range(index: Array, size: int, *, from_end: bool) -> Array:

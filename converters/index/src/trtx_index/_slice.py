@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, converter
-from trtx.ext import Computes, Moves, forms
+from trtx.ext import Computes, Counts, Moves, forms
 from trtx_index._arguments import any_type, integers
-from trtx_index._positions import from_start
+from trtx_index._positions import from_start, taking
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SLICE, Span, Window, example_window
 
 _SLOTS = {"starts_tensor": "StartsTensor", "ends_tensor": "EndsTensor", "strides_tensor": "StridesTensor"}
@@ -119,7 +119,16 @@ def _form(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Parts | None:
     return forms.Parts("Input", axis, (picked[axis],)) if picked[axis] and not others else None
 
 
-_TRAITS = (Moves(), Computes(_form))
+def _indexing(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Take | None:
+    """As in `x[:, i]`."""
+    starts, _, listed = tensors[:3]
+    if len(attrs["axes"]) != 1 or list(attrs["decrease_axis"]) != list(attrs["axes"]) or not (starts or listed):
+        return None
+    axis = attrs["axes"][0] % x.ndim
+    return taking("Input", "StartsTensor" if starts else "StartsTensorList", axis, x.shape[axis], from_end=True)
+
+
+_TRAITS = (Moves(), Computes(_form), Counts(_indexing))
 
 
 @converter("slice", reference=slice_reference, slots=_SLOTS, examples=partial(_examples, strided=False), traits=_TRAITS)

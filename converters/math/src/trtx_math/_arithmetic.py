@@ -9,7 +9,16 @@ import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, trt
 from trtx.ext import Affine, Carries, Computes, Jumps, Operator, Peak, Pointwise, ScaleAndShift, Trait, forms, is_float
-from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable, formula_operands, stored
+from trtx_math._operands import (
+    LIMITS,
+    aligned,
+    aligned_arrays,
+    broadcast_shapes,
+    computable,
+    exactly,
+    formula_operands,
+    stored,
+)
 from trtx_math._power import power_formula, real_power, real_power_of_arrays
 
 Values = Callable[[Draw, str], dict[str, Any]]
@@ -151,7 +160,7 @@ def _operator(symbol: str, peak: Callable[[float, float], float]) -> list[Trait]
     own = (
         [_written("__fdividef({0}, {1})", total=False)]
         if symbol == "/"
-        else [Carries(), _written(f"{{0}} {symbol} {{1}}")]
+        else [Carries(), _written(f"{{0}} {symbol} {{1}}"), exactly(f"{{0}} {symbol} {{1}}")]
     )
     return [Operator(symbol), Affine(form), Peak(peak), *own]
 

@@ -8,11 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, converter, trt
-from trtx.ext import Jumps, Moves, Pointwise, is_float
-from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable
+from trtx.ext import Counts, Jumps, Moves, Pointwise, forms, is_float
+from trtx_math._operands import LIMITS, aligned, aligned_arrays, broadcast_shapes, computable, exactly
 
 T = TypeVar("T", Array, Tensor)
 Binary = Callable[[Any, Any], Any]
+_SYMBOLS: dict[Binary, str] = {
+    operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=", operator.and_: "&", operator.or_: "|",
+    operator.xor: "^",
+}  # fmt: skip
 _EQUAL_WITHIN = 1e-8  # Paddle 2 takes floats that are closer than this to be equal
 
 
@@ -53,7 +57,9 @@ def _ordering(op: str, compare: Binary) -> Converter:
     def reference(x: Array, y: Array, *, axis: int = -1, force_cpu: bool = False) -> Array:
         return _shaped(np.asarray(compare(*aligned_arrays(x, y, axis))), x, y, axis)
 
-    @converter(op, reference=reference, examples=_compared, limits=LIMITS, traits=[Pointwise(), Jumps()])
+    traits = [Pointwise(), Jumps(), exactly(f"{{0}} {_SYMBOLS[compare]} {{1}}", floats=True)]
+
+    @converter(op, reference=reference, examples=_compared, limits=LIMITS, traits=traits)
     def convert(net: Net, x: Tensor, y: Tensor, *, axis: int) -> Tensor:
         result: Tensor = compare(*map(computable, aligned(net, x, y, axis)))
         return _shaped(result, x, y, axis)
@@ -70,7 +76,9 @@ def _equality(op: str, *, negated: bool) -> Converter:
             same = same | (np.abs(a - b).astype(np.float64) < _EQUAL_WITHIN)
         return _shaped(np.asarray(same != negated), x, y, axis)
 
-    @converter(op, reference=reference, examples=_compared, limits=LIMITS, traits=[Pointwise(), Jumps()])
+    traits = [Pointwise(), Jumps(), exactly("{0} != {1}" if negated else "{0} == {1}")]
+
+    @converter(op, reference=reference, examples=_compared, limits=LIMITS, traits=traits)
     def convert(net: Net, x: Tensor, y: Tensor, *, axis: int, exact: bool) -> Tensor:
         a, b = map(computable, aligned(net, x, y, axis))
         same = net.equal(a, b)
@@ -99,9 +107,10 @@ def _logical(name: str, combine: Binary) -> Converter:
         return np.asarray(combine(x != 0, y != 0))
 
     examples = _pair("bool", "float32", "int32", "int64")
-    return converter(
-        f"logical_{name}", reference=reference, examples=examples, limits=LIMITS, traits=[Pointwise(), Jumps()]
-    )(lambda net, x, y: _combined(combine, _truth(x), _truth(y)))
+    traits = [Pointwise(), Jumps(), exactly(f"bool({{0}}) {_SYMBOLS[combine]} bool({{1}})")]
+    return converter(f"logical_{name}", reference=reference, examples=examples, limits=LIMITS, traits=traits)(
+        lambda net, x, y: _combined(combine, _truth(x), _truth(y))
+    )
 
 
 def logical_not_reference(x: Array) -> Array:
@@ -113,7 +122,7 @@ def logical_not_reference(x: Array) -> Array:
     reference=logical_not_reference,
     examples=_single("bool", "float32", "int32", "int64"),
     limits=LIMITS,
-    traits=[Pointwise()],
+    traits=[Pointwise(), Counts(lambda x: forms.Exact("!{0}", ["X"]))],
 )
 def logical_not(net: Net, x: Tensor) -> Tensor:
     return ~x if x.dtype == np.bool_ else net.equal(computable(x), 0)
@@ -186,7 +195,13 @@ def where_examples(draw: Draw) -> dict[str, object]:
     return {"condition": draw.tensor(shape, "bool"), "x": draw.tensor(shape, dtype), "y": y}
 
 
-@converter("where", reference=where_reference, examples=where_examples, limits=LIMITS, traits=[Pointwise(), Moves()])
+@converter(
+    "where",
+    reference=where_reference,
+    examples=where_examples,
+    limits=LIMITS,
+    traits=[Pointwise(), Moves(), Counts(lambda *_: forms.Exact("{0} ? {1} : {2}", ["Condition", "X", "Y"]))],
+)
 def where(net: Net, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     x, y = net.promote(x, y)
     return net.where(_truth(condition), computable(x), computable(y)).to(x.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, Unsupported
-from trtx.ext import is_float
+from trtx.ext import Counts, forms, is_float
 
 LIMITS = "No int8 or uint8."
 
@@ -46,6 +46,16 @@ def formula_operands(x: TensorType, y: TensorType, axis: int) -> list[str | floa
             shaped = one.value.reshape((*one.shape, *[1] * moves)[: one.ndim + moves])
             operands.append(float(shaped.item()) if shaped.size == 1 else shaped)
     return operands
+
+
+def exactly(text: str, *, floats: bool = False) -> Counts:
+    """For an op of X and Y that line up as in NumPy: this expression in C, which may hold for `floats` too."""
+
+    def read(x: TensorType, y: TensorType, *, axis: int = -1) -> forms.Exact | None:
+        fits = floats or not (is_float(x.dtype) or is_float(y.dtype))
+        return forms.Exact(text, ["X", "Y"]) if fits and not _trailing_ones(x.shape, y.shape, axis) else None
+
+    return Counts(read)
 
 
 def aligned(net: Net, x: Tensor, y: Tensor, axis: int = -1) -> list[Tensor]:

@@ -1,9 +1,11 @@
 """Arithmetic with a number that is an attribute, or a tensor of one element."""
 
+from typing import Any
+
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, converter, trt
-from trtx.ext import Affine, Computes, Pointwise, ScaleAndShift, forms, is_float
+from trtx.ext import Affine, Computes, Counts, Pointwise, ScaleAndShift, forms, is_float
 from trtx_math._operands import LIMITS, computable, stored
 from trtx_math._power import power, power_formula
 
@@ -43,6 +45,15 @@ def _scale_form(
     return ScaleAndShift("X", one * scale, one * bias * (1 if bias_after_scale else scale))
 
 
+def _scale_counting(x: TensorType, scale_tensor: TensorType | None, **attrs: Any) -> forms.Exact | None:
+    text = "{0} * {1} + {2}" if attrs["bias_after_scale"] else "({0} + {2}) * {1}"
+    return (
+        None
+        if scale_tensor or x.dtype.kind != "i"
+        else forms.Exact(text, ["X", int(attrs["scale"]), int(attrs["bias"])])
+    )
+
+
 @converter(
     "scale",
     reference=scale_reference,
@@ -50,7 +61,7 @@ def _scale_form(
     slots={"scale_tensor": "ScaleTensor"},
     wide=("ScaleTensor",),
     limits=LIMITS,
-    traits=[Pointwise(), Affine(_scale_form)],
+    traits=[Pointwise(), Affine(_scale_form), Counts(_scale_counting)],
 )
 def scale_(
     net: Net, x: Tensor, scale_tensor: Tensor | None, *, scale: float, bias: float, bias_after_scale: bool

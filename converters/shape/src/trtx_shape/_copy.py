@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter
-from trtx.ext import NO_LARGER, Carries, Computes, Copies, Measures, Moves, Pointwise, forms, is_float
+from trtx.ext import NO_LARGER, Carries, Computes, Copies, Counts, Measures, Moves, Pointwise, forms, is_float
 from trtx_shape._arguments import SAME_ELEMENTS, TYPE_LIMITS, VAR_TYPES, any_tensor, any_type, layer_type, numpy_type
 
 
@@ -124,7 +124,7 @@ def _cast_form(x: TensorType, *, out_dtype: int) -> forms.Formula | None:
     wide=("X",),
     examples=_cast_examples,
     limits=TYPE_LIMITS,
-    traits=[Pointwise(), Carries(), NO_LARGER, Computes(_cast_form)],
+    traits=[Pointwise(), Carries(), NO_LARGER, Computes(_cast_form), Counts(lambda x: forms.Exact("{0}", ["X"]))],
 )
 def cast(net: Net, x: Tensor, *, out_dtype: int) -> Tensor:
     return x.to(layer_type(net, out_dtype))

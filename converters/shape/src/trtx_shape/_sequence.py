@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, TensorType, UpTo, converter
-from trtx.ext import WITHIN_ONE, Jumps, Peak, is_float
+from trtx.ext import WITHIN_ONE, Counts, Jumps, Peak, forms, is_float
 from trtx_shape._arguments import TYPE_LIMITS, VAR_TYPES, layer_type, number_type, numpy_type
 
 _FLOAT32 = VAR_TYPES["float32"]
@@ -120,13 +120,16 @@ def _one_hot(op: str, *, column: bool) -> Converter:
         x = draw.tensor(shape, draw.choice("int64", "int32"), low=0, high=depth - 1)
         return {"x": x, "depth": depth} if draw.boolean() else {"x": x, "depth_tensor": np.array([depth], np.int32)}
 
+    def form(*inputs: object, allow_out_of_range: bool) -> forms.OneHot | None:
+        return None if allow_out_of_range else forms.OneHot("X", _NO_CLASS)
+
     @converter(
         op,
         reference=reference,
         slots={"depth_tensor": "depth_tensor"},
         examples=examples,
         limits=TYPE_LIMITS,
-        traits=[WITHIN_ONE],
+        traits=[WITHIN_ONE, Counts(form)],
     )
     def one_hot(
         net: Net, x: Tensor, depth_tensor: Tensor | None = None, *, depth: Size, dtype: int, allow_out_of_range: bool

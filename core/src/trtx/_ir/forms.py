@@ -181,6 +181,50 @@ class Computes(Trait):
     read: Callable[..., Form | None]
 
 
+@dataclass(frozen=True)
+class Exact:
+    """As a `Formula`, but each operand has its own type: `float`, `int`, `long long` or `bool`.
+
+    The expression is converted to the result's type as in C.
+    """
+
+    text: str
+    operands: Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """1 at each index of the source along the result's last axis, and else 0. One out of range fails with `error`."""
+
+    source: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Take:
+    """As `np.take` along an axis, or a reshape of that. An index that is out of range fails with `error`.
+
+    Attributes:
+        from_end: Whether a negative index counts from the end.
+    """
+
+    source: str
+    index: str
+    axis: int
+    from_end: bool
+    error: str
+
+
+Counting = Exact | OneHot | Take
+
+
+@dataclass(frozen=True)
+class Counts(Trait):
+    """As `Computes`, for the ops on integers, booleans and indices with which a loop counts, decides and looks up."""
+
+    read: Callable[..., Counting | None]
+
+
 def unary(text: str, *attributes: str, total: bool = True) -> Computes:
     """For an op whose one input is `X`: a `Formula` of that, if it holds floats, and then of these attributes."""
 

@@ -64,6 +64,7 @@ class Fusion:
         watched: A kernel that meets a value which is not finite writes the number of one of these, from 1, into the
             int32 status word. The value arose in that op, or before it. Every element of an input that a result
             depends on is checked so.
+        checks: The messages of other faults, which are numbered after those.
     """
 
     ops: Sequence[Op]
@@ -72,6 +73,7 @@ class Fusion:
     plan: Any
     weights: Array
     watched: Sequence[Op]
+    checks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Fuser:
         bind: `(plan, shapes)` gives the launches at the shapes of the region's inputs. It raises `ValueError` for
             sizes that its ops do not take, and `Unsupported` for valid ones that the kernels do not.
         sources: `(plan)` gives every source that `bind` can, so that no call waits for the compiler.
+        for_loops: Whether it is asked only about what runs in each turn of a loop, and there before the others.
     """
 
     name: str
@@ -115,3 +118,4 @@ class Fuser:
     fuse: Callable[[Graph, "Catalog", Stopwatch | None, Collection[Op]], Sequence[Fusion]]
     bind: Callable[[Any, Mapping[str, Shape]], BoundFusion]
     sources: Callable[[Any], Sequence[str]]
+    for_loops: bool = False

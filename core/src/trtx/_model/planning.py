@@ -6,18 +6,19 @@ from dataclasses import replace
 
 from trtx._errors import TrtxError
 from trtx._ir.fusion import Stopwatch
-from trtx._ir.graph import ENGINE, FUSED, KERNEL, Graph, needed_ops
+from trtx._ir.graph import ENGINE, FUSED, KERNEL, Graph, all_ops, needed_ops
 from trtx._ir.random import KEY, key_of, keyed
 from trtx._ir.reference import evaluate_graph
 from trtx._ir.types import Array
 from trtx._passes.context import Context
-from trtx._passes.fuse import fuse, may_fuse
+from trtx._passes.fuse import asked, fuse
 from trtx._passes.lower import lower
 from trtx._passes.pipeline import run_passes
 from trtx._passes.place import place
+from trtx._passes.regions import everywhere
 from trtx._plugins.registry import Registry, installed
 from trtx._program.program import Program
-from trtx._program.settings import Settings
+from trtx._program.settings import Range, Settings
 
 
 def reference(
@@ -74,8 +75,25 @@ class Planner:
         self.graph = run_passes(graph, self._context, self.registry.rewrites, "precision")
 
     def has_regions(self) -> bool:
-        fusers = self.registry.fusers.values()
-        return may_fuse(self._context) and any(fuser.finds(self.graph, self.registry) for fuser in fusers)
+        fusers = asked(self.registry.fusers.values(), self._context)
+        return any(fuser.finds(self.graph, self.registry) for fuser in fusers)
+
+    def inside(self, result: str) -> list["Planner | None"]:
+        """For each region of the loop or branch that has this result, unless one of its inputs has no fixed rank."""
+        holder = next(op for op in self.graph.ops if result in op.writes)
+        planners: list[Planner | None] = []
+        for graph in (region.graph for region in holder.regions.values()):
+            if not graph.values.keys() >= graph.inputs.keys():
+                planners.append(None)
+                continue
+            count = len(self.settings.profiles)
+            profiles = (
+                {name: Range(*graph.values[name].range(index)) for name in graph.inputs} for index in range(count)
+            )
+            planners.append(inner := copy(self))
+            inner.graph, inner._context = graph, self._context.inside(holder)
+            inner.settings = replace(self.settings, profiles=tuple(profiles))
+        return planners
 
     def fuse(
         self, stopwatch: Stopwatch | None = None, spared: Iterable[str] = (), *, exposed: Sequence[str] = ()
@@ -94,5 +112,5 @@ class Planner:
         program = lower(run_passes(graph, self._context, (), first="overflow"), self._context)
         if all(op.type != FUSED for op in graph.ops):
             return program
-        kinds = [block.type for block in place(self.graph, self._context).ops]
+        kinds = [block.type for block in all_ops(everywhere(place)(self.graph, self._context).ops)]
         return replace(program, unfused=(kinds.count(ENGINE), kinds.count(KERNEL)))

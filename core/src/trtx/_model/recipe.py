@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
+from trtx._model.bodies import with_fused_bodies
 from trtx._model.planning import Planner, plan
 from trtx._model.race import Race, has_regions
 from trtx._plugins.registry import Registry
@@ -61,14 +62,33 @@ class Recipe:
                 check(planned)
             fusing = self.fusing if isinstance(device, RunsFused) else "none"
             if fusing == "guessed":
-                planned = planner.program(planner.fuse())
+                planned = with_fused_bodies(planner, _guessed(planner, planned), _guessed)
             if fusing != "measured" or not has_regions(planner):
-                return Obtained(build(planned, self.settings, progress, portable=device.simulated))
-        assert isinstance(device, RunsFused)
-        alone = partial(self.cache.timing, device.description) if self.cache else nullcontext
-        return Obtained(
-            *Race(planner, device, self.kernel_store(), alone, progress or (lambda line: None)).run(planned)
-        )
+                obtained = Obtained(build(planned, self.settings, progress, portable=device.simulated))
+            else:
+                obtained = None
+        obtained = obtained or Obtained(*self._race(planner, progress).run(planned))
+        return self._with_raced_bodies(planner, obtained, progress) if fusing == "measured" else obtained
+
+    def _race(self, planner: Planner, progress: Progress | None) -> Race:
+        assert isinstance(self.device, RunsFused)
+        alone = partial(self.cache.timing, self.device.description) if self.cache else nullcontext
+        return Race(planner, self.device, self.kernel_store(), alone, progress or (lambda line: None))
+
+    def _with_raced_bodies(self, planner: Planner, obtained: Obtained, progress: Progress | None) -> Obtained:
+        def raced(inner: Planner, layers: Program) -> Program:
+            if progress:
+                progress("Fusing the body of a loop or a branch")
+            program, executable = self._race(inner, progress).run(layers)
+            executable.close()
+            return program
+
+        program = with_fused_bodies(planner, obtained.program, raced)
+        if program is obtained.program:
+            return obtained
+        if obtained.executable:
+            obtained.executable.close()
+        return Obtained(program)
 
     def obtain(self, progress: Progress | None = None, check: Check | None = None) -> Obtained:
         """The program from the cache, or else built and put there."""
@@ -111,3 +131,8 @@ class Recipe:
             if self.device.simulated and not all(step.plan for step in program.engines):  # opened without its plans
                 program = build(program, self.settings)
             write_built(path, BuiltFile(self.graph, self.settings, self.environment, program))
+
+
+def _guessed(planner: Planner, layers: Program) -> Program:
+    graph = planner.fuse()
+    return layers if graph is planner.graph else planner.program(graph)

@@ -1,6 +1,7 @@
 """What every pass is given beside the graph."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 
 from trtx._ir.catalog import Catalog
@@ -39,3 +40,9 @@ class Context:
 
     def __post_init__(self) -> None:
         self.symbols = Symbols(len(self.settings.profiles))
+
+    def inside(self, holder: Op) -> "Context":
+        """For the regions of a loop or a branch."""
+        inner = copy(self)
+        inner.holders = (*self.holders, holder)
+        return inner

@@ -60,7 +60,7 @@ class EngineConversion:
             b"",
             net.network,
             status,
-            may_pad(body, self._context.catalog),
+            not self._context.holders and may_pad(body, self._context.catalog),
             any(values[name].by_data for name in body.inputs),
         )
 

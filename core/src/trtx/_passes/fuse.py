@@ -1,10 +1,10 @@
 """Replaces the regions that fusers have kernels for, each by one op."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from trtx._ir.fusion import Fusion
-from trtx._ir.graph import FUSED, Graph, Notes, Op, Region
+from trtx._ir.fusion import Fuser, Fusion
+from trtx._ir.graph import FUSED, LOOP, Graph, Notes, Op, Region
 from trtx._ir.types import FLOAT16
 from trtx._passes.context import Context
 
@@ -13,9 +13,16 @@ def may_fuse(context: Context) -> bool:
     return context.settings.dtype == FLOAT16 and context.settings.kernels != "never" and context.checked
 
 
+def asked(fusers: Iterable[Fuser], context: Context) -> list[Fuser]:
+    """Those that may fuse the graph of this context, in their order."""
+    in_loop = any(op.type == LOOP for op in context.holders)
+    able = [fuser for fuser in fusers if may_fuse(context) and (in_loop or not fuser.for_loops)]
+    return sorted(able, key=lambda fuser: not fuser.for_loops)
+
+
 def fuse(graph: Graph, context: Context) -> Graph:
     """Each of the context's fusers is given what those before it have left."""
-    for fuser in context.fusers if may_fuse(context) else ():
+    for fuser in asked(context.fusers, context):
         spared = [
             op for op in graph.ops if context.spared and not context.spared.isdisjoint(map(str, op.notes.origins))
         ]

@@ -58,6 +58,7 @@ def on_host(graph: Graph, reason: str) -> Program:
 
 def _fused_step(block: Op, fusion: Fusion) -> FusedStep:
     checks = tuple(Check(overflow_message(op), overflow=True) for op in fusion.watched)
+    checks += tuple(map(Check, fusion.checks))
     return FusedStep(
         str(block.attrs["fuser"]),
         block.reads,
@@ -71,13 +72,10 @@ def _fused_step(block: Op, fusion: Fusion) -> FusedStep:
 
 def _control_step(block: Op, guards: tuple[Profile, ...], context: Context) -> Step:
     regions, attrs = block.regions.values(), dict[str, Any](block.attrs)
-    bodies = tuple(Body(_unpadded(lower(one.graph, context)), one.parameters, one.results) for one in regions)
+    inside = context.inside(block)
+    bodies = tuple(Body(lower(one.graph, inside), one.parameters, one.results) for one in regions)
     common = block.inputs.get("X", ()), block.writes, tuple(map(str, block.notes.origins)), bodies, guards
     return LoopStep(*common, attrs["rows"]) if block.type == LOOP else BranchStep(*common, attrs["axis"])
-
-
-def _unpadded(program: Program) -> Program:
-    return program.with_engines(lambda step: replace(step, may_pad=False))
 
 
 def _guards(outputs: Sequence[str], read: set[str], graph: Graph, context: Context) -> tuple[Profile, ...]:

@@ -28,7 +28,7 @@ def passes(rewrites: Sequence[Rewrite]) -> dict[str, Pass]:
         "rows": everywhere(write_rows),
         "kernels": everywhere(choose_kernels),
         "precision": everywhere(choose_precision),
-        "fuse": fuse,
+        "fuse": everywhere(fuse),
         "overflow": everywhere(watch_overflow),
         "place": everywhere(place),
     }

@@ -1,7 +1,6 @@
 """Takes passes into the regions of loops and branches, and clears those of what nothing needs."""
 
 from collections.abc import Callable, Collection, Sequence
-from copy import copy
 from dataclasses import replace
 
 from trtx._ir.graph import BRANCH, CONTROL, Graph, Op, Region
@@ -19,8 +18,7 @@ def everywhere(one: Pass) -> Pass:
             return graph
 
         def within(op: Op) -> Op:
-            inside = copy(context)
-            inside.holders = (*context.holders, op)
+            inside = context.inside(op)
             regions = {name: replace(region, graph=run(region.graph, inside)) for name, region in op.regions.items()}
             return replace(op, regions=regions)
 

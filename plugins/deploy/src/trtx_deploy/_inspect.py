@@ -63,9 +63,15 @@ def _summary(job: Job, usable: Job) -> tuple[Report, Job]:
 def _planned(job: Job) -> tuple[Program, list[list[str]]]:
     """The program before fusing, and the ops of each region that a GPU may fuse."""
     planner = Planner(job.graph, job.settings, job.registry)
-    ops = all_ops(planner.fuse().ops) if has_regions(planner) else ()
-    regions = [list(dict.fromkeys(map(str, op.notes.origins))) for op in ops if op.notes.fusion]
-    return planner.program(planner.graph), regions
+    return planner.program(planner.graph), list(_fusable(planner))
+
+
+def _fusable(planner: Planner) -> Iterator[list[str]]:
+    for op in (planner.fuse() if has_regions(planner) else planner.graph).ops:
+        if op.notes.fusion:
+            yield list(dict.fromkeys(map(str, op.notes.origins)))
+        for inner in filter(None, planner.inside(op.writes[0]) if op.notes.site == "flow" else ()):
+            yield from _fusable(inner)
 
 
 def _graph_report(job: Job, usable: Job, last: str) -> tuple[Report, Job]:
