@@ -8,11 +8,12 @@ from typing import Any
 from workloads import BATCH_RANGE, DETECTOR_RANGE, RANGES, RECOGNISER_RANGE, WORKLOADS, Ranged, Workload
 
 Json = Mapping[str, Any]
-COMPARED = [workload for workload in WORKLOADS if not workload.nms]
-"""Those in which both sides compute the same."""
+COMPARED = [workload for workload in WORKLOADS if not workload.nms and not workload.loops]
+"""Those in which the ONNX route computes the same."""
 TUNED = [workload for workload in COMPARED if workload.tuned]
 UNSEEN = [workload for workload in COMPARED if not workload.tuned]
 DETECTORS = [workload for workload in WORKLOADS if workload.nms]
+DECODERS = [workload for workload in WORKLOADS if workload.loops]
 
 
 def figure(results: Json, row: str, *keys: str) -> Any:
@@ -83,6 +84,10 @@ def targets_of(results: Json, cold: Sequence[str]) -> list[Target]:
         *(
             Target(f"{one.model} with NMS, over the peer without", max, ratios(results, [one], "gpu_us"), 0.7)
             for one in DETECTORS
+        ),
+        *(
+            Target(f"{one.model}, over a loop on the host", max, ratios(results, [one], "gpu_us"), 0.5)
+            for one in DECODERS
         ),
         *(
             Target(f"{one.workload.model} built for its range, over one shape", max, [range_ratio(results, one)], 1.1)

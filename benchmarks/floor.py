@@ -14,7 +14,7 @@ def work_of(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]
     """The bytes of their inputs, weights and results in fp16, and their multiplications and additions."""
     graph = graph_after("fold", graph, Settings.of(graph, shapes=shapes))
     elements = terms = 0
-    for op in graph.ops:
+    for op in (op for op in graph.ops if not op.regions):  # data decides how often a region runs
         if filter_ := _filter(op, graph):
             source, result = (_size(graph, name) for name in (op.inputs[filter_.source][0], op.writes[0]))
             places = source // filter_.inputs if filter_.transposed else result // filter_.outputs

@@ -12,13 +12,14 @@ import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver
 from floor import work_of
+from host_loop import HostLoop
 from isolation import Figures
 from loops import Loop, fastest_loop
 from peer import Peer, use_gpu
 from recipes import peer_stem
 from seeded import sample_inputs
 from timers import checked_error, interleaved, wall
-from workloads import Shape, Workload, built, ours, read_arrays, write_arrays
+from workloads import RECIPES, Shape, Workload, built, ours, read_arrays, write_arrays
 
 import trtx
 from trtx import Array, Graph, Op
@@ -132,6 +133,19 @@ def build_before_nms(workload: Workload, work: Path) -> Figures:
     return {}
 
 
+def build_host_loop(workload: Workload, work: Path) -> Figures:
+    """The peer's first recipe, for a model that has no ONNX file."""
+    stem, inputs = peer_stem(work, workload.name, RECIPES[0].name), read_arrays(inputs_file(work, workload.name))
+    with trtx.compile(workload.folder(work), precision="fp16", shapes=_shapes(inputs), kernels="never") as model:
+        model.save(stem.with_suffix(".trtx"))
+    use_gpu()
+    loop = HostLoop(stem)
+    outputs = dict(zip(loop.program.outputs, loop(inputs), strict=True))
+    loop.save_kernels()
+    write_arrays(stem.with_suffix(".npz"), outputs)
+    return {}
+
+
 def compare(workload: Workload, work: Path, recipe: str | None, profiles: Path) -> Iterator[Figures]:
     """Time and memory, of trtx alone if the peer has no recipe. Nothing else may use the machine meanwhile."""
     if (caches := ours(work, workload.name)).exists():
@@ -152,13 +166,14 @@ def compare(workload: Workload, work: Path, recipe: str | None, profiles: Path) 
     openers: dict[str, Callable[[], Callable[[Inputs], object]]] = {"trtx": lambda: trtx.open(file).run}
     if recipe:
         theirs = peer_stem(work, workload.name, recipe)
-        loop = fastest_loop(Peer.load(theirs), inputs)
+        loop: Any = HostLoop(theirs) if workload.loops else fastest_loop(Peer.load(theirs), inputs)
         loop({name: np.ones_like(x) for name, x in inputs.items()})  # so that a way which moves nothing is found out
         checked_error("the peer", loop(inputs), right)
         on_gpu["peer"], calls["peer"] = loop.device_seconds, wall(partial(loop, inputs))
-        openers = {"peer": lambda: Loop(Peer.load(theirs), inputs, loop.way), **openers}
+        again = partial(HostLoop, theirs) if workload.loops else lambda: Loop(Peer.load(theirs), inputs, loop.way)
+        openers = {"peer": again, **openers}
         yield {"peer_way": str(loop.way)}
-    yield {"gpu_us": interleaved(on_gpu, 50)}
+    yield {"gpu_us": interleaved(on_gpu, 10 if workload.loops else 50)}
     yield {"host_us": interleaved(calls, 8 if workload.shape[0] > 8 else 25)}
 
     # The first model of each side stays open, so that neither is charged what a process sets up once.

@@ -30,9 +30,9 @@ def exporter(work: Path, suffix: str) -> Path:
     return python
 
 
-def source_folder(workload: Workload, models: Path, work: Path) -> Path:
+def source_folder(workload: Workload, models: Sequence[Path], work: Path) -> Path:
     if not workload.exported:
-        return models / workload.model
+        return max((folder / workload.model for folder in models), key=Path.exists)
     folder, script = work / "graphs" / workload.model, Path(__file__).with_name("export_graph.py")
     subprocess.run([exporter(work, ".pdmodel"), script, workload.model, folder], check=True)
     return folder
@@ -53,18 +53,23 @@ def adaptive_pool_sizes(graph: trtx.Graph, inputs: Mapping[str, trtx.Array]) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, help="the folder that holds a folder for each model")
+    parser.add_argument("models", type=Path, nargs="+", help="the folders that hold a folder for each model")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"))
     arguments = parser.parse_args()
     work = arguments.work
     (work / "onnx").mkdir(parents=True, exist_ok=True)
     for workload in WORKLOADS:
-        if RECIPES[-1].onnx(work, workload.name).exists():
+        last = (
+            workload.folder(work) / "inference.pdiparams" if workload.loops else RECIPES[-1].onnx(work, workload.name)
+        )
+        if last.exists():
             continue
         print("Preparing", workload.name, flush=True)
-        shutil.rmtree(work / "built", ignore_errors=True)  # the peer's engines and the references are of older files
         source = source_folder(workload, arguments.models, work)
         graph_file = write_seeded(source, workload.folder(work), (1, *workload.shape[1:]))
+        shutil.rmtree(work / "built", ignore_errors=True)  # the peer's engines and the references are of older files
+        if workload.loops:
+            continue
         graph, plain = trtx.load(graph_file), workload.folder(work) / "plain.onnx"
         cut = [name for op in graph.ops if "nms" in op.type for name in (*op.inputs["BBoxes"], *op.inputs["Scores"])]
         inputs = sample_inputs(graph, workload.shape)

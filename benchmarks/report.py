@@ -9,6 +9,7 @@ from statistics import geometric_mean, median
 
 from figures import (
     COMPARED,
+    DECODERS,
     DETECTORS,
     TUNED,
     UNSEEN,
@@ -147,6 +148,13 @@ def detectors(results: Json) -> str:
     return f"{on_gpu(results, DETECTORS, ['GPU: trtx, with NMS', 'peer, without'])}\n\n{table(header, calls)}"
 
 
+def decoders(results: Json) -> str:
+    return table(
+        ["model", "GPU: trtx", "the host's loop", "ratio", "a call: trtx", "the host's loop", "ratio"],
+        [[title(one), *both(results, one, "gpu_us"), *both(results, one, "host_us")] for one in DECODERS],
+    )
+
+
 def ranges(results: Json) -> str:
     times, calls, notes = [], [], []
     for one in RANGES:
@@ -258,7 +266,7 @@ def headline(results: Json) -> str:
 
 
 def texts_of(results: Json, soak: Json) -> dict[str, str]:
-    models = (gpu_times, ceilings, errors, host_times, detectors, ranges, starts_and_memory)
+    models = (gpu_times, ceilings, errors, host_times, detectors, decoders, ranges, starts_and_memory)
     parts = (machine, targets, *models, kernel_times, uint8_images, varying_sizes, headline)
     return {"load": load(soak), **{part.__name__: part(results) for part in parts}}
 

@@ -18,7 +18,7 @@ from isolation import Measure, parts
 from recipes import build_peer, choose_recipe, peer_stem
 from results import Results
 from timers import worst_error
-from workloads import RANGES, VARYING_NAME, VARYING_RANGE, WORKLOADS, Ranged, Recipe, Workload, read_arrays
+from workloads import RANGES, RECIPES, VARYING_NAME, VARYING_RANGE, WORKLOADS, Ranged, Recipe, Workload, read_arrays
 
 CEILINGS, KERNELS, UINT8, STREAM = "ceilings", "kernels_against_copy", "uint8_images", "varying_sizes"
 ROWS = [CEILINGS, *(one.name for one in WORKLOADS), *(one.name for one in RANGES), KERNELS, UINT8, STREAM]
@@ -92,6 +92,9 @@ class Schedule:
             written = beside.submit(reference)
             if self._options.peers and self._is_due(workload.name):
                 error_of = partial(self._peer_error, workload.name, None, written.result)
+                outputs = peer_stem(self._work, workload.name, RECIPES[0].name).with_suffix(".npz")
+                if workload.loops and not outputs.exists():
+                    self._build(workload.name, models.build_host_loop, workload, self._work)
                 self._results.add(workload.name, choose_recipe(error_of))
 
     def _ranges(self, rangeds: list[Ranged]) -> None:
@@ -133,9 +136,9 @@ class Schedule:
 
     def _peer_error(self, name: str, shape_range: object, wait_for_reference: Task, recipe: Recipe) -> float | None:
         work, outputs = self._work, peer_stem(self._work, name, recipe.name).with_suffix(".npz")
-        if not recipe.onnx(work, name).exists():
-            return None
         if not outputs.exists():  # a recipe that cannot be built fails no row
+            if not recipe.onnx(work, name).exists():
+                return None
             arguments = (work, name, recipe, models.inputs_file(work, name), shape_range)
             with self._jobs:
                 for figures in parts(build_peer, *arguments, seconds=self._options.patience):

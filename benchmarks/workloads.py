@@ -21,6 +21,8 @@ class Workload:
     """Whether its profile has guided work on trtx. Whoever studies that of an unseen one sets this."""
     exported: bool = False
     """Whether export_graph.py writes its graph. The user brings the others."""
+    loops: bool = False
+    """Whether it has a loop that TensorRT cannot build from ONNX, so that its peer is that of host_loop.py."""
 
     @property
     def name(self) -> str:
@@ -94,6 +96,7 @@ WORKLOADS = [
     Workload("resnet50", (32, 3, 224, 224)),
     Workload("ppyolo_tiny", (1, 3, 320, 320), nms=True),
     Workload("picodet_s_pedestrian", (1, 3, 192, 192), nms=True),
+    Workload("slanet_ch", (1, 3, 488, 488), loops=True),
     Workload("ppocrv6_small_rec", (6, 3, 48, 320), tuned=False),
     Workload("mobilenet_v2", (1, 3, 224, 224), tuned=False, exported=True),
     Workload("densenet121", (1, 3, 224, 224), tuned=False, exported=True),

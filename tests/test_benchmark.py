@@ -111,7 +111,7 @@ def pretended(monkeypatch):
         nptype=np.dtype,
     )
     yield loaded
-    for name in (*vars(loaded), "schedule", "models", "ranges", "ceilings", "extras", "varying"):
+    for name in (*vars(loaded), "schedule", "models", "host_loop", "ranges", "ceilings", "extras", "varying"):
         sys.modules.pop(name, None)
 
 
@@ -205,7 +205,7 @@ def test_the_report_says_what_is_missed_missing_and_over_the_limit():
     row = {"gpu_us": times(trtx=132, peer=100), "trtx_error": 0.001, "peer_error": 0.044, "failed": "compare"}
     found = texts({"ppliteseg-1": row, "crnn_en-6": {"gpu_us": times(trtx=7), "warm_s": 1}})
     assert "the worst model: tuned on | 1.32, from 1 of 11 | 1 | **missed** |" in found["targets"]
-    assert "a warm start, the worst, s | 1.00, from 1 of 17 | 1.5 | met by those |" in found["targets"]
+    assert f"a warm start, the worst, s | 1.00, from 1 of {len(WORKLOADS)} | 1.5 | met by those |" in found["targets"]
     assert "the peer's loop, geometric mean | not measured" in found["targets"]
     assert re.search(r"crnn_en 6x3x32x100 \| 7 \S+ \| not measured \| not measured", found["gpu_times"])
     assert "**0.0440**, over the limit" in found["errors"]
@@ -215,12 +215,13 @@ def test_the_report_says_what_is_missed_missing_and_over_the_limit():
 
 
 def test_the_means_keep_tuned_models_unseen_ones_and_detectors_apart():
-    ours = {one.name: 400 if one.nms else 40 if one.tuned else 80 for one in WORKLOADS}
+    ours = {one.name: 400 if one.nms or one.loops else 40 if one.tuned else 80 for one in WORKLOADS}
     found = texts({name: {"gpu_us": times(trtx=us, peer=100)} for name, us in ours.items()})["targets"]
     assert "geometric mean: tuned on | 0.40 | 0.5 | met |" in found
     assert "unseen | 0.80 | 0.7 | **missed** |" in found
     assert f"all | {0.4 * 2 ** (4 / 15):.2f} |" in found
     assert "ppyolo_tiny with NMS, over the peer without | 4.00 |" in found
+    assert "slanet_ch, over a loop on the host | 4.00 | 0.5 | **missed** |" in found
 
 
 def test_the_report_gives_ranges_and_floors():

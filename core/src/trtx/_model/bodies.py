@@ -9,7 +9,7 @@ from trtx._program.program import BranchStep, ControlStep, LoopStep, Program, St
 
 
 def with_fused_bodies(planner: Planner, program: Program, choose: Callable[[Planner, Program], Program]) -> Program:
-    """The program itself, if no body changes. `choose` takes a body's planner and program, and gives that or another."""
+    """The program itself, if no body changes. `choose` takes a body's planner and program, and gives the faster."""
     steps = tuple(_fused(step, planner, choose) if isinstance(step, ControlStep) else step for step in program.steps)
     if steps == program.steps:
         return program

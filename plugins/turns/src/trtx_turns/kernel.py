@@ -173,9 +173,8 @@ class Kernel:
         lines = ["if (blockIdx.x >= BLOCKS) return;", "Faults faults;", f"const int offset0 = {len(self._constants)};"]
         for number, (ctype, shape) in enumerate(self._stored):
             lines.append(f"{ctype}* const t{number} = stored<{ctype}>(offset{number});")
-            lines.append(
-                f"const int offset{number + 1} = offset{number} + rounded({self.indexing.count(shape)} * sizeof({ctype}));"
-            )
+            size = f"rounded({self.indexing.count(shape)} * sizeof({ctype}))"
+            lines.append(f"const int offset{number + 1} = offset{number} + {size};")
         expected = (f"expect({box}, 4 * ({' + '.join(counts)}));" for box, counts in enumerate(self._mail.values()))
         constants = self.pointer_to(np.frombuffer(self._constants, np.uint8), "Halves")
         lines += [
