@@ -113,14 +113,15 @@ def _rms(array: Array) -> float:
     return float(np.sqrt(np.mean(np.square(array, dtype=np.float64))))
 
 
-def write_seeded(folder: Path, target: Path, shape: Sequence[int]) -> Path:
+def write_seeded(folder: Path, target: Path, shape: Sequence[int], seed: int = 0) -> Path:
     """Copy a model's folder, and add a weights file if it has none. Returns the graph file."""
     target.mkdir(parents=True, exist_ok=True)
     for file in folder.iterdir():
         shutil.copyfile(file, target / file.name)
     graph_file = next(file for file in target.iterdir() if file.suffix in (".pdmodel", ".json"))
     if not any(folder.glob("*.pdiparams")):
-        graph_file.with_suffix(".pdiparams").write_bytes(b"".join(map(_record, seeded_weights(folder, shape).values())))
+        weights = seeded_weights(folder, shape, seed)
+        graph_file.with_suffix(".pdiparams").write_bytes(b"".join(map(_record, weights.values())))
     return graph_file
 
 

@@ -1,4 +1,4 @@
-"""Holds the docs to the code and the benchmark, and runs the examples of docs/hooks.md as an installed package."""
+"""Holds the docs to the code and the benchmark, and runs the examples of plugins as installed packages."""
 
 import re
 import runpy
@@ -14,10 +14,23 @@ import tomli
 
 import trtx
 from trtx import Graph, Op, TensorType
-from trtx.ext import BFLOAT16, Buffer, KernelCall, KernelStep, Registry, Scratch, Settings, installed, plan
+from trtx.ext import (
+    BFLOAT16,
+    Buffer,
+    KernelCall,
+    KernelStep,
+    Registry,
+    Scratch,
+    Settings,
+    installed,
+    plan,
+    read_cases,
+    run_trial,
+    trials_of,
+)
 
 DOCS = Path(__file__).parent.parent / "docs"
-HOOKS_PAGE = (DOCS / "hooks.md").read_text("utf-8")
+HOOKS_PAGE, FLOW_PAGE = ((DOCS / name).read_text("utf-8") for name in ("hooks.md", "control-flow.md"))
 
 
 def test_the_list_of_ops_is_not_stale():
@@ -44,7 +57,9 @@ def test_every_hook_is_documented():
 @pytest.fixture
 def examples(tmp_path):
     """Each Python block as the file that its first line names."""
-    for name, code in re.findall(r"^```python\n# (\w+\.py)\n(.*?)^```", HOOKS_PAGE, re.MULTILINE | re.DOTALL):
+    for name, code in re.findall(
+        r"^```python\n# (\w+\.py)\n(.*?)^```", HOOKS_PAGE + FLOW_PAGE, re.MULTILINE | re.DOTALL
+    ):
         (tmp_path / name).write_text(code)
     return tmp_path
 
@@ -84,6 +99,23 @@ def test_the_rewrite_saves_layers_and_keeps_the_result(examples):
     assert len(rewritten.layers) < len(plain.layers)
     with trtx.compile(graph, device="simulator", registry=registry) as model:
         assert model.run({"t0": np.float32([-1, 0, 2])})["t3"].tolist() == [1, 0, 2]
+
+
+def test_the_op_with_a_region_becomes_a_loop(examples):
+    registry = registry_with(examples / "repeat_op.py")
+    body = trtx.Region.of(["now"], [Op("scale", {"X": "now"}, {"Out": "next"}, {"scale": 2.0})], ["next"])
+    op = Op("repeat", {"X": "x", "Count": "count"}, {"Out": "y"}, {}, {"body": body})
+    graph = Graph({"x": TensorType("float32", [1]), "count": TensorType("int64", [1])}, [op], ["y"])
+    with trtx.compile(graph, device="simulator", registry=registry, fallback="error") as model:
+        for count in (0, 3):
+            inputs = {"x": np.float32([5]), "count": np.int64([count])}
+            assert model.run(inputs)["y"] == trtx.reference(graph, inputs, registry=registry)["y"] == 5 * 2**count
+
+
+def test_the_case_with_a_region_passes(tmp_path):
+    (tmp_path / "case.toml").write_text(re.findall(r"^```toml\n(.*?)^```", FLOW_PAGE, re.MULTILINE | re.DOTALL)[0])
+    trial, _ = trials_of(read_cases(tmp_path / "case.toml"))
+    assert run_trial(trial, device="simulator").status == "passed"
 
 
 def test_the_command_runs(examples):

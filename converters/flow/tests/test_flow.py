@@ -1,0 +1,127 @@
+"""What becomes of loops and branches in a program, and what a call of one promises."""
+
+import numpy as np
+import pytest
+
+import trtx
+from trtx import Graph, Op, Region, TensorType, TrtxError
+from trtx.ext import BranchStep, Settings, plan
+
+WEIGHTS = {"always": np.array([True]), "zero": np.int64([0]), "three": np.int64([3]), "w": np.eye(2, dtype="f4") * 300}
+X = np.float32([[1, 2], [3, 4], [5, 6], [7, 8]])
+
+
+def op(type_, result, x, y=(), **attrs):
+    return Op(type_, {"X": x, "Y": y}, {"Out": result}, attrs)
+
+
+def graph_of(*ops, shape=(4, 2), **inputs):
+    return Graph({"x": TensorType("float32", shape), **inputs}, ops, ["y"], WEIGHTS)
+
+
+def counted(*ops, until="three"):
+    """A loop in which the ops make `next` of `now`, in the turn `turn`."""
+    counting = [op("scale", "next_turn", "turn", bias=1.0), op("less_than", "goes_on", "next_turn", until)]
+    body = Region.of(["now", "turn"], [*counting, *ops], ["goes_on", "next", "next_turn"])
+    return Op("while", {"Condition": "always", "X": ["x", "zero"]}, {"Out": ["y", "turns"]}, {}, {"body": body})
+
+
+def either(condition, then, otherwise):
+    sides = {"then": Region.of((), [then], then.writes), "otherwise": Region.of((), [otherwise], otherwise.writes)}
+    return Op("if", {"Cond": condition}, {"Out": "y"}, {}, sides)
+
+
+def planned(graph, **settings):
+    return plan(graph, Settings.of(graph, **settings))
+
+
+def assert_right(model, graph, **inputs):
+    np.testing.assert_allclose(model.run(inputs)["y"], trtx.reference(graph, inputs)["y"], rtol=2e-3, strict=True)
+
+
+BY_ROWS = graph_of(
+    Op("shape", {"Input": "x"}, {"Out": "sizes"}, {"dtype": 3}),
+    Op("slice", {"Input": "sizes"}, {"Out": "rows"}, {"axes": [0], "starts": [0], "ends": [1]}),
+    op("less_than", "few", "rows", "three"),
+    either("few", op("exp", "a", "x"), op("sqrt", "b", "x")),
+    shape=(-1, 2),
+)
+PRODUCTS = graph_of(counted(op("matmul_v2", "next", "now", "w")))
+
+
+@pytest.mark.parametrize(("rows", "branches"), [((1, 2, 2), 0), ((3, 4, 9), 0), ((2, 3, 4), 1)])
+def test_a_branch_stays_only_where_the_range_of_shapes_leaves_it_open(rows, branches):
+    with trtx.compile(BY_ROWS, shapes={"x": tuple((count, 2) for count in rows)}, device="simulator") as model:
+        assert sum(isinstance(step, BranchStep) for step in model.program.steps) == branches
+        for count in rows[:2]:
+            assert_right(model, BY_ROWS, x=X[:count])
+
+
+def test_a_squeeze_whose_rank_varies_stays_on_the_device():
+    graph = graph_of(op("squeeze2", "less", "x", axes=[0]), op("softmax", "y", "less", axis=0), shape=(-1, 2))
+    with trtx.compile(graph, shapes={"x": ((1, 2), (2, 2), (4, 2))}, device="simulator", fallback="error") as model:
+        for count in (1, 3):
+            assert_right(model, graph, x=X[:count])
+
+
+def test_what_no_turn_changes_runs_before_the_loop():
+    graph = graph_of(counted(op("sqrt", "root", "x"), op("elementwise_add", "next", "now", "root")))
+    program = planned(graph)
+    assert "root" in program.steps[0].outputs
+    assert "root" in program.loops[0].inputs
+
+
+def test_a_row_is_written_in_place_and_the_input_is_kept():
+    slots = {"Input": "now", "ValueTensor": "row", "StartsTensorList": "turn", "EndsTensorList": "next_turn"}
+    write = Op("set_value", slots, {"Out": "next"}, {"axes": [0], "steps": [1], "decrease_axes": [0]})
+    graph, x = graph_of(counted(op("reduce_sum", "row", "now", dim=[0]), write)), X.copy()
+    with trtx.compile(graph, device="simulator") as model:
+        assert [row.axis for row in model.program.loops[0].rows] == [0]
+        assert_right(model, graph, x=x)
+    np.testing.assert_array_equal(x, X)
+
+
+def test_an_endless_loop_meets_the_limit(monkeypatch):
+    monkeypatch.setenv("TRTX_MAX_TURNS", "5")
+    graph = graph_of(counted(op("sqrt", "next", "now"), until="count"), count=TensorType("int64", [1]))
+    with trtx.compile(graph, device="simulator") as model:
+        for run in (model.run, lambda inputs: trtx.reference(graph, inputs)):
+            with pytest.raises(TrtxError, match=r"6 against 5 .*TRTX_MAX_TURNS"):
+                run({"x": X, "count": np.int64([6])})
+        assert_right(model, graph, x=X, count=np.int64([5]))
+
+
+def test_an_overflow_in_a_late_turn_is_answered_in_fp32():
+    with trtx.compile(PRODUCTS, precision="fp16", device="simulator") as model, pytest.warns(trtx.OverflowWarning):
+        assert_right(model, PRODUCTS, x=X)
+
+
+def test_an_overflow_in_the_side_that_is_not_taken_is_none():
+    graph = graph_of(either("flag", op("matmul_v2", "a", "x", "w"), op("sqrt", "b", "x")), flag=TensorType("bool", [1]))
+    with trtx.compile(graph, precision="fp16", device="simulator") as model:
+        assert_right(model, graph, x=X * 1000, flag=np.array([False]))
+        with pytest.warns(trtx.OverflowWarning):
+            assert_right(model, graph, x=X * 1000, flag=np.array([True]))
+
+
+def test_the_cache_tells_bodies_apart():
+    for scale in (2.0, 3.0, 2.0):
+        with trtx.compile(graph_of(counted(op("scale", "next", "now", scale=scale))), device="simulator") as model:
+            np.testing.assert_array_equal(model.run({"x": X})["y"], X * scale**3)
+
+
+@pytest.mark.parametrize("type_", ["matmul_v2", "while"])
+def test_a_loop_or_an_op_in_it_can_be_sent_to_the_host(type_):
+    with pytest.warns(trtx.FallbackWarning, match=type_):
+        model = trtx.compile(PRODUCTS, device="simulator", disable_ops=[type_])
+    with model:
+        assert_right(model, PRODUCTS, x=X)
+
+
+def test_each_turn_draws_other_numbers():
+    noise = Op("uniform_random", {}, {"Out": "noise"}, {"shape": [1, 2]})
+    graph = graph_of(counted(noise, op("concat", "next", ["now", "noise"], axis=0)))
+    with trtx.compile(graph, device="simulator") as model:
+        drawn = model.run({"x": X}, seed=3)["y"]
+    assert len(np.unique(drawn[4:])) == 6
+    np.testing.assert_allclose(drawn, trtx.reference(graph, {"x": X}, seed=3)["y"], atol=1e-6)
