@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import Computes, balance_filter, forms, installed, round_filter
+from trtx.ext import Computes, Counts, balance_filter, forms, installed, round_filter
 from trtx_scan._draw import Drawer
 from trtx_scan._example import Example
 from trtx_scan._forms import form_faults
@@ -171,6 +171,55 @@ def test_formulas_in_c_keep_more_digits_than_fp16_at_every_magnitude(tmp_path):
         # The second bound is for results that cancel. Two steps of fp16's smallest numbers are as much.
         np.testing.assert_allclose(y, right, rtol=5e-5, atol=1.2e-7, err_msg=f"{op} {example.op.attrs}")
         assert not form.total or np.isfinite(y[np.abs(x) <= 65504]).all(), op
+
+
+C_TYPES = {"float32": "float", "int32": "int", "int64": "long long", "bool": "bool"}
+
+
+def counting(kind):
+    """Each form of that kind, with its example and the reference's result."""
+    for converter in filter(lambda one: one.trait(Counts), installed().converters.values()):
+        for example in drawn(converter, 25):
+            if isinstance(form := example.ask(example.trait(Counts).read), kind):
+                with np.errstate(all="ignore"):
+                    yield form, example, *example.results().values()
+
+
+def operand(example, slot):
+    return example.values[example.op.inputs[slot][0]] if isinstance(slot, str) else np.int64(slot)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_exact_expressions_in_c_give_the_references_results(tmp_path):
+    runs, functions = [], {}
+    for form, example, right in counting(forms.Exact):
+        arrays = [np.empty_like(right), *(np.broadcast_to(operand(example, one), right.shape) for one in form.operands)]
+        if all(array.dtype.name in C_TYPES for array in arrays):
+            result, *terms = (f"x{at}[i]" for at in range(len(arrays)))
+            pointers = ", ".join(f"{C_TYPES[array.dtype.name]}* x{at}" for at, array in enumerate(arrays))
+            text = f"({pointers}, int n) {{ for (int i = 0; i < n; ++i) {result} = {form.text.format(*terms)}; }}"
+            runs.append((functions.setdefault(text, len(functions)), example.op, [a.copy() for a in arrays], right))
+    source = "\n".join(f'extern "C" void f{number}{text}' for text, number in functions.items())
+    command = ["g++", "-shared", "-fPIC", "-fwrapv", "-xc++", "-", "-o", tmp_path / "exact.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    library = ctypes.CDLL(str(tmp_path / "exact.so"))
+    assert len({op.type for _, op, *_ in runs}) > 14
+    for number, op, arrays, right in runs:
+        getattr(library, f"f{number}")(*(array.ctypes for array in arrays), right.size)
+        np.testing.assert_array_equal(arrays[0], right, f"{op} {op.attrs}")
+
+
+def test_forms_that_take_an_index_give_the_references_results():
+    kinds = set()
+    for form, example, right in counting(forms.Take | forms.OneHot):
+        source = operand(example, form.source)
+        if isinstance(form, forms.Take):
+            found = np.take(source, operand(example, form.index), form.axis)
+        else:
+            found = np.eye(right.shape[-1])[source]
+        np.testing.assert_array_equal(found.reshape(right.shape), right, f"{example.op} {example.op.attrs}")
+        kinds.add(example.op.type)
+    assert kinds >= {"lookup_table_v2", "one_hot_v2", "slice"}
 
 
 def test_rounding_of_a_small_filter_cancels_and_of_a_large_one_is_plain():

@@ -219,6 +219,30 @@ def test_over_a_range_a_tie_goes_to_the_fused_kernels(machine, us, wins):
     )
 
 
+def looping():
+    counting = [
+        Op("scale", {"X": "turn"}, {"Out": "next"}, {"bias": 1.0}),
+        Op("less_than", {"X": "next", "Y": "n"}, {"Out": "go"}),
+    ]
+    body = trtx.Region.of(["x", "turn"], [*MODEL.ops, *counting], ["go", "t3", "next"])
+    loop = Op("while", {"Condition": "yes", "X": ["x", "zero"]}, {"Out": ["y", "turns"]}, {}, {"body": body})
+    weights = {**MODEL.weights, "yes": np.array([True]), "zero": np.int64([0]), "n": np.int64([3])}
+    return Graph(MODEL.inputs, [loop], ["y"], weights)
+
+
+@pytest.mark.parametrize(("us", "fused"), [(50, ["tanh", "leaky_relu"]), (150, [])])
+def test_the_body_of_a_loop_has_a_race_of_its_own(machine, us, fused):
+    machine.fused_us = {"tanh": us, "leaky_relu": us}
+    model = machine.compile(looping())
+    assert (fused_ops(model), machine.loaded) == (fused, [model.executable])
+
+
+def test_a_body_whose_kernels_are_wrong_keeps_its_layers(machine):
+    machine.scaling("tanh", 1.2)
+    with pytest.warns(FusionWarning, match="from the reference"):
+        assert not machine.compile(looping()).program.fused
+
+
 def test_always_fuses_whatever_the_time_and_never_does_not(machine):
     machine.fused_us = {"tanh": 999, "leaky_relu": 999}
     assert machine.compile(kernels="always").program.fused

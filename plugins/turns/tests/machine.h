@@ -39,7 +39,7 @@ template <class T> void send(T value, T* place, int block, int mailbox) {
 }
 inline void await_mail(int) { pthread_barrier_wait(&of_cluster); }
 template <class T> const T* from_now_on(const T* p) { return p; }
-template <class T> T fetch(const T* p) { return *p; }
+template <class T> T fetch(const T* p) { return (long)p % sizeof(T) ? __builtin_trap(), *p : *p; }  // as a GPU does
 template <class T> T from_lane(T value, int flipped) {
   static T lanes[BLOCKS][THREADS];
   lanes[blockIdx.x][threadIdx.x] = value;

@@ -43,6 +43,17 @@ def has_regions(planner: Planner) -> bool:
         return False
 
 
+def race_part(race: "Race", layers: Program) -> Program:
+    """The winner for a part of a program that is built already. So whatever goes wrong costs only a warning."""
+    try:
+        program, executable = race.run(layers)
+    except Exception as error:
+        _warn(describe(error))
+        return layers
+    executable.close()
+    return program
+
+
 def _warn(cause: str) -> None:
     warnings.warn(f"TensorRT's layers run instead of fused kernels. {cause.rstrip('.')}.", FusionWarning, stacklevel=2)
 

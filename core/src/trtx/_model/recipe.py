@@ -11,7 +11,7 @@ from trtx._ir.graph import Graph
 from trtx._memory import needing_memory
 from trtx._model.bodies import with_fused_bodies
 from trtx._model.planning import Planner, plan
-from trtx._model.race import Race, has_regions
+from trtx._model.race import Race, has_regions, race_part
 from trtx._plugins.registry import Registry
 from trtx._program.builder import Progress, build
 from trtx._program.device import Device, Executable, RunsFused
@@ -79,9 +79,7 @@ class Recipe:
         def raced(inner: Planner, layers: Program) -> Program:
             if progress:
                 progress("Fusing the body of a loop or a branch")
-            program, executable = self._race(inner, progress).run(layers)
-            executable.close()
-            return program
+            return race_part(self._race(inner, progress), layers)
 
         program = with_fused_bodies(planner, obtained.program, raced)
         if program is obtained.program:
