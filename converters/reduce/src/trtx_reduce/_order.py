@@ -121,12 +121,18 @@ def _nan_as(x: Tensor, value: float) -> Tensor:
 
 def _best_of_few(net: Net, x: Tensor, axis: int, *, largest: bool) -> Tensor:
     """The first best index, as over the classes of a segmentation. Unlike TopK, this fuses with what comes before."""
-    best, index = _nan_as(x.slice(axis, 0, 1), -np.inf if largest else np.inf), net.constant(0, np.int32)
-    for position in range(1, x.shape[axis]):
-        value = x.slice(axis, position, 1)
+
+    def best_of(places: range) -> tuple[Tensor, Tensor]:
+        """In halves, since TensorRT's time to fuse this can double with each comparison in a chain."""
+        if len(places) == 1:
+            return x.slice(axis, places[0], 1), net.constant(places[0], np.int32)
+        half = len(places) // 2
+        (best, index), (value, place) = best_of(places[:half]), best_of(places[half:])
+        best = _nan_as(best, -np.inf if largest else np.inf) if half == 1 else best
         better = value > best if largest else value < best
-        best, index = net.where(better, value, best), net.where(better, position, index)
-    return index
+        return net.where(better, value, best), net.where(better, place, index)
+
+    return best_of(range(x.shape[axis]))[1]
 
 
 def top_k_v2_reference(
