@@ -64,7 +64,8 @@ def branching(draw: Draw) -> Example:
         ops += [*_length("length"), _op("greater_than", "cond", "length", "limit")]
     else:
         example["cond"] = draw.tensor(draw.choice([], [1]), "bool")
-    otherwise = draw.choice(_op("scale", "b", "y", scale=2.0), "x", _op("concat", "b", ["x", "y"], axis=1))
+    others: list[Op | str] = [_op("scale", "b", "y", scale=2.0), "x", _op("concat", "b", ["x", "y"], axis=1)]
+    otherwise = draw.choice(*others)
     return {**example, "ops": [*ops, _branch("cond", "out", _change(draw, "x", "a"), otherwise)]}
 
 
