@@ -58,6 +58,7 @@ def main() -> None:
 
     use_caches(ours(work))
     os.environ.update(TRTX_DEVICE="cuda", TRTX_CACHE_SIZE="32GiB")
+    os.environ["OPENBLAS_NUM_THREADS"] = "2"  # many references are computed at once, and idle threads spin
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # on both sides: a plan loads only under the value that it was built with
     if "failed" in (machine := isolated(describe)):
         raise SystemExit(machine["failed"])

@@ -223,7 +223,7 @@ def test_forms_that_take_an_index_give_the_references_results():
 
 
 def test_rounding_of_a_small_filter_cancels_and_of_a_large_one_is_plain():
-    weights = np.random.default_rng(0).standard_normal((256, 3, 3, 3)).astype(np.float32)
+    weights = np.random.default_rng(0).standard_normal((4096, 3, 3, 3)).astype(np.float32)
     small = weights[:32]
     offsets = [np.abs((one - small).sum((1, 2, 3))).mean() for one in (round_filter(small, "f2"), small.astype("f2"))]
     assert offsets[0] < offsets[1] / 3

@@ -37,7 +37,7 @@ def fused(draft, seconds):
 )
 def test_a_kernel_that_is_timed_stays_within_its_stand_ins(monkeypatch, seed):
     """A stray address would end every use of the GPU in the process."""
-    monkeypatch.setattr(measuring, "_SOURCES_FOR_EACH_CORE", 0)
+    monkeypatch.setattr(measuring, "_SOURCES", 0)
     timed = []
 
     def seconds(launches, nbytes):

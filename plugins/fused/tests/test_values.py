@@ -73,7 +73,7 @@ def _mean(net, x):
 
 HIDING = {
     "a maximum": (lambda net, x: _max_pool(net, mixed(net, x, -4)), 3e4),
-    "relu6 after a depthwise sum": (lambda net, x: net.op("relu6", _box_filter(net, mixed(net, x))), 1e4),
+    "relu6 after a depthwise sum": (lambda net, x: net.op("relu6", _box_filter(net, mixed(net, x), (5, 5))), 1e4),
     "a softmax": (lambda net, x: net.op("softmax", mixed(net, x, -4), axis=1), 3e4),
     "a mean": (lambda net, x: net.op("tanh", _mean(net, mixed(net, x, 4))), 3e4),
     "relu6 after a root": (

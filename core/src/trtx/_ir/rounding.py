@@ -5,7 +5,7 @@ import numpy.typing as npt
 
 from trtx._ir.types import Array
 
-_MOST_WEIGHTS = 1 << 12  # the small filters near the input do the harm, and large ones would slow the build
+_MOST_WEIGHTS = 1 << 16  # the small filters do the harm, and large ones would slow the build
 _MOST_CHANGES = 8
 _MEAN_OVER_SPREAD = 2.0
 

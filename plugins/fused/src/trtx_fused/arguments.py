@@ -47,9 +47,8 @@ class Arguments:
         return self._name("weights", Packing(node), "const int*")
 
     def weights(self, node: Dense | Depthwise) -> str:
-        return self._name(
-            "weights", Packing(node), "const Pack<pair, 4>*" if isinstance(node, Dense) else "const half*"
-        )
+        element = "Pack<pair, 4>" if isinstance(node, Dense) else "float" if node.in_float else "half"
+        return self._name("weights", Packing(node), f"const {element}*")
 
     def panels(self, node: Dense) -> str:
         return self._name("weights", Packing(node, panels=True), "const half*")

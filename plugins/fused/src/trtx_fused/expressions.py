@@ -8,7 +8,7 @@ import numpy as np
 
 from trtx_fused.arguments import Arguments
 from trtx_fused.lifting import INPUT_TYPES, OUTPUT_TYPES
-from trtx_fused.nodes import Apply, Constant, Input, Join, Node, Output, Paired, Pick, Resize, Total, Unfold
+from trtx_fused.nodes import Apply, Constant, Input, Join, Node, Output, Paired, Pick, Refined, Resize, Total, Unfold
 from trtx_fused.steps import Chain
 
 
@@ -84,6 +84,9 @@ class Expressions:
             return self._joined(node, at)
         if isinstance(node, Pick):
             return self._picked(node, at)
+        if isinstance(node, Refined):
+            whole = f"{self.value(node.sources[0], at._replace(c='0', width=4))}.at[({at.c} + i) % 4]"
+            return self._each(at, f"{whole} - ({at.c} + i < 4 ? 0 : part_of(to_pair({whole}, 0), 0))")
         if isinstance(node, Paired):
             return self._paired(node, at)
         if isinstance(node, Resize) and node.mode != "nearest":

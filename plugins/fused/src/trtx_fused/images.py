@@ -8,7 +8,6 @@ import numpy as np
 from trtx import Array, Op
 from trtx.ext import Filter, Value, forms
 from trtx_fused.nodes import (
-    GROUP,
     POINT,
     Apply,
     Average,
@@ -17,14 +16,13 @@ from trtx_fused.nodes import (
     Depthwise,
     Extent,
     Node,
-    Paired,
     Resize,
     Unfold,
     padded,
-    pieces,
     rounded,
 )
 from trtx_fused.sizes import Sizes, Unfit
+from trtx_fused.stems import as_stem
 from trtx_fused.views import View, axis_of, kinds, picked
 
 _MOST_EXPANDED_WEIGHTS = 1 << 20
@@ -151,26 +149,8 @@ def convolved(op: Op, sizes: Sizes, given: View | Blocks, filter: Filter, window
         source = Resize(op, extent, source.lanes, (source,), "nearest", False, tuple(map(float, window.strides)))
         window = POINT
     node = Dense(op, extent, len(outputs), (source,), window, filter.weights, view.lanes.ravel(), outputs, block)
-    if groups == 1 and node.inputs.max() < 4 and not window.strides[1] % 2 and window.dilations[1] == 1:
-        node = _on_pairs(node, sizes) if source.is_given else node
+    node = as_stem(node, sizes)
     return _image(_biased(node, filter.bias, outputs), np.arange(filter.outputs), result, filter.axis)
-
-
-def _on_pairs(node: Dense, sizes: Sizes) -> Dense:
-    """A colour image fills less than half a group, so with two pixels in each there is about half as much to do."""
-    source, window = node.sources[0], node.window
-    (rows, columns), lead = window.sizes, window.before[1] % 2
-    width = sizes.linear((Paired, source.extent.w), source.extent.w, 1, 1, 2)
-    paired = Paired(node.op, source.extent._replace(w=width), GROUP, (source,))
-    _, outputs, inputs, _ = node.weights.shape
-    weights = node.weights.reshape(outputs, inputs, rows, columns)
-    weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (lead, (lead + columns) % 2)])
-    weights = weights.reshape(outputs, inputs, rows, -1, 2).transpose(0, 4, 1, 2, 3)
-    before, after = ((high, pieces(wide, 2)) for high, wide in (window.before, window.after))
-    strides = window.strides[0], window.strides[1] // 2
-    window = forms.Window(weights.shape[3:], strides, window.dilations, before, after)
-    weights, lanes = weights.reshape(1, outputs, 2 * inputs, -1), np.concatenate([node.inputs, node.inputs + 4])
-    return replace(node, sources=(paired,), window=window, weights=weights, inputs=lanes)
 
 
 def _over_pixels(filter: Filter, window: forms.Window, factors: tuple[int, int]) -> tuple[Filter, forms.Window]:

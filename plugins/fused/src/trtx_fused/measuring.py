@@ -1,7 +1,6 @@
 """Spends a budget of compilations on the candidates whose times are most worth knowing."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,8 @@ from trtx_fused.plans import launch_of
 from trtx_fused.tuning import Option, Tuner, fastest
 from trtx_fused.weights import Packing, packed_bytes
 
-_SOURCES_FOR_EACH_CORE = 24
+_SOURCES = 120
+"""Each takes a core about half a second to compile. Three times as many gain about 3%."""
 _SLACK_NANOSECONDS, _SLACK_SHARE = 1200.0, 0.3
 """By how much an estimate may be wrong: by this time, or by this share of itself."""
 
@@ -28,14 +28,13 @@ class Wish(NamedTuple):
 
 def measure(tuners: Sequence[Tuner], stopwatch: Stopwatch) -> None:
     """First the ways to cut, each with its likeliest tilings, and then more tilings for the cuts that won."""
-    budget = _SOURCES_FOR_EACH_CORE * max(min(os.cpu_count() or 1, 16), 6)
     rivals = [(doubt, one) for tuner in tuners for one, doubt in _doubts(tuner).items() if doubt <= 1]
     wishes = [
         Wish(round(doubt, 6) + rank / 3, candidate, option.measured)
         for doubt, option in sorted(rivals, key=lambda one: one[0])
         for rank, candidate in enumerate(option.search.candidates[:4] if doubt < 0.5 else [option.likeliest])
     ]
-    _grant(wishes, budget * 3 // 5, stopwatch)
+    _grant(wishes, _SOURCES * 2 // 3, stopwatch)
     wishes = [
         Wish((1 + rank) / option.best.nanoseconds, candidate, option.measured)
         for tuner in tuners
@@ -43,8 +42,8 @@ def measure(tuners: Sequence[Tuner], stopwatch: Stopwatch) -> None:
         for rank, candidate in enumerate(option.search.candidates)
         if option.best.nanoseconds and candidate not in option.measured
     ]
-    _grant(wishes, budget * 2 // 5, stopwatch)
-    _measure_nearby(tuners, budget * 4 // 5, stopwatch)
+    _grant(wishes, _SOURCES // 3, stopwatch)
+    _measure_nearby(tuners, _SOURCES, stopwatch)
 
 
 def _doubts(tuner: Tuner) -> dict[Option, float]:

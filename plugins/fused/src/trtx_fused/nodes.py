@@ -4,6 +4,7 @@ A channel's place is its lane. Lanes beyond the real channels repeat a real one,
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -128,6 +129,11 @@ class Paired(Node):
 
 
 @dataclass(eq=False)
+class Refined(Node):
+    """The first four lanes of the source, and then what each of them loses when it is rounded to fp16."""
+
+
+@dataclass(eq=False)
 class Heavy(Node):
     """A node that needs more than one pixel or lane of its source at once, and so is a step of a kernel."""
 
@@ -162,6 +168,11 @@ class Depthwise(Heavy):
 
     weights: Array | None = None
     channels: Array | None = None
+
+    @property
+    def in_float(self) -> bool:
+        """Sums in fp16 take half the time. But long ones drift, and a network magnifies the errors of its early 3x3."""
+        return self.weights is not None and not 9 < math.prod(self.window.sizes) <= 50
 
 
 @dataclass(eq=False)

@@ -182,21 +182,22 @@ def piped(tile: Tile, depth: int, conflicts: int, fed: bool, ring: int) -> Share
 
 
 @functools.cache
-def depthwise(tile: Tile, window: forms.Window, width: int, pitch: int) -> Share:
+def depthwise(tile: Tile, window: forms.Window, width: int, pitch: int, in_float: bool) -> Share:
     (kh, kw), (sh, sw), (dh, dw) = window.sizes, window.strides, window.dilations
     options = []
     for lanes, high, wide in itertools.product((8, 4, 2), (1, 2, 3, 4), (1, 2, 3, 4, 5)):
         line = min((wide - 1) * sw + (kw - 1) * dw + 1, wide * kw)
-        registers = (high * wide + line + min(high, kh) * kw) * lanes // 2
-        too_large = registers > 88 or high * wide * kh * kw * lanes > 1600
+        words = lanes if in_float else lanes // 2
+        registers = (high * wide + line + min(high, kh) * kw) * words
+        too_large = registers > 88 or high * wide * kh * kw * words > 800
         if high > tile.rows or wide > tile.columns or (too_large and (lanes, high, wide) != (2, 1, 1)):
             continue
         across = pieces(tile.columns, wide)
         reads = min((high - 1) * sh + (kh - 1) * dh + 1, high * kh) * line
-        ending = high * wide * (8 + lanes * (tile.effort + 1.5))
-        instructions = 25 + reads + kh * kw * (1 + high * wide * lanes / 2) + ending
+        ending = high * wide * (8 + lanes * (tile.effort + 1.5 - in_float))
+        instructions = 25 + reads * (1 + lanes * in_float) + kh * kw * (1 + high * wide * words) + ending
         cycles = _cycles(lanes, tile.lanes // lanes, across, wide * sw * pitch % 64, high * sh * width * pitch % 64)
-        banked = reads * cycles + (kh * kw + 3 * high * wide) * lanes / 2
+        banked = reads * cycles + kh * kw * words + 3 * high * wide * lanes / 2
         work = _spread(tile, pieces(tile.rows, high) * across * tile.lanes // lanes, instructions, banked)
         options.append(Share({"L": lanes, "RY": high, "RX": wide}, work, 30 + registers))
     return _best(tile, options)

@@ -94,11 +94,12 @@ class Source:
             start, count = ("0", str(constant.lanes)) if step.loads else (first, real)
             yield f"stage({self._shared(step, constant)}, {self.arguments.constant(constant)} + {start}, 4 * {count});"
         if isinstance(node, Depthwise) and node.weights is not None:
-            sizes, start = (
-                f"{math.prod(node.window.sizes)}, {2 * placed.lanes}",
-                f"{self.arguments.weights(node)} + {first}",
+            each, start = 4 if node.in_float else 2, f"{self.arguments.weights(node)} + {first}"
+            sizes, rows = (
+                f"{math.prod(node.window.sizes)}, {each * placed.lanes}",
+                f"{each * node.lanes}, {each} * {real}",
             )
-            yield f"stage_rows<{sizes}>({self._shared(step, 'weights')}, {start}, {2 * node.lanes}, 2 * {real});"
+            yield f"stage_rows<{sizes}>({self._shared(step, 'weights')}, {start}, {rows});"
         if isinstance(node, Dense) and step in self._chain.piped:
             block = "(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x, gridDim.z * gridDim.y * gridDim.x"
             yield f"warm({self.arguments.panels(node)}, {packed_bytes(Packing(node, panels=True))}, {block});"
@@ -279,9 +280,12 @@ class Source:
             weights = self._shared(step, "weights", "Pack<pair, 4>") if staged else self._weights(step, node)
             spare = f"shared_at<Floats<4>>({self._layout.spare})"
             yield f"dense<{sizes}>({source}, {weights}, pieces({real}, 16), {spare}, {self._sink(step, 4)});"
+        elif isinstance(node, Depthwise) and node.in_float:
+            sizes, weights = self._struct(step, node, {"MAX": 0}), self._shared(step, "weights", "float")
+            yield f"depthwise<{sizes}>({source}, {weights}, {self._sink(step, count)});"
         elif isinstance(node, Depthwise):
             sizes = self._struct(step, node, {"MAX": int(node.weights is None)})
-            weights = "nullptr" if node.weights is None else self._shared(step, "weights")
+            weights = "(half*)nullptr" if node.weights is None else self._shared(step, "weights")
             # The sums are in fp16, and what follows could hide their overflow.
             start = ["if (inside) watch.see(given);"] * bool(step.members) + [
                 f"const auto root = widen<{count}>(given);"

@@ -102,37 +102,37 @@ INLINE void dense(const half* in, const Pack<pair, 4>* weights, int real_chunks,
 }
 
 // A thread takes RY x RX pixels of L channels, and reads each input of theirs once. With no weights it finds maxima.
-template <class S, class Sink> INLINE void depthwise(const half* in, const half* weights, Sink sink) {
+// It adds up in the type of its weights.
+template <class S, class Weight, class Sink> INLINE void depthwise(const half* in, const Weight* weights, Sink sink) {
   constexpr int L = S::L, RY = S::RY, RX = S::RX, ACROSS = pieces(S::W, RX), WIDE = (RX - 1) * S::SW + (S::KW - 1) * S::DW + 1;
-  // The error of a sum in fp16 grows with its terms, so a long one is set aside in float after each RUN of them.
-  constexpr int TAPS = S::KH * S::KW, RUN = 25;
+  constexpr bool FLOAT = sizeof(Weight) == 4;
+  auto load = [](const auto* from) {
+    if constexpr (FLOAT) return read<L>(from);
+    else return *(const Halves<L>*)from;
+  };
+  using Values = decltype(load(in));
   ROLLED for (int item = THREAD; item < pieces(S::H, RY) * ACROSS * (S::C / L); item += T) {
     const int c = rest(item, S::C / L) * L, patch = quotient(item, S::C / L);
     const int own_y = quotient(patch, ACROSS) * RY, own_x = rest(patch, ACROSS) * RX;
     const int y0 = S::H % RY ? min(own_y, S::H - RY) : own_y, x0 = S::W % RX ? min(own_x, S::W - RX) : own_x;
     const half* corner = in + (y0 * S::SH * S::IW + x0 * S::SW) * S::PITCH + c;
-    Halves<L> sum[RY][RX];
-    Floats<L> earlier[RY][RX] = {};
-    UNROLL for (int at = 0; at < RY * RX; at++) EACH(L / 2) sum[at / RX][at % RX].at[i] = S::MAX ? LOWEST : 0;
+    Values sum[RY][RX] = {};
+    UNROLL for (int at = 0; at < RY * RX * S::MAX; at++) EACH(L / 2) sum[at / RX][at % RX].at[i] = LOWEST;
     UNROLL for (int row = 0; row < (RY - 1) * S::SH + (S::KH - 1) * S::DH + 1; row++) {
-      Halves<L> line[WIDE];
-      EACH(WIDE) line[i] = *(const Halves<L>*)(corner + (row * S::IW + i) * S::PITCH);
+      Values line[WIDE];
+      EACH(WIDE) line[i] = load(corner + (row * S::IW + i) * S::PITCH);
       UNROLL for (int y = 0; y < RY; y++) {
         const int down = row - y * S::SH;
         if (down < 0 || down % S::DH || down / S::DH >= S::KH) continue;
         UNROLL for (int kx = 0; kx < S::KW; kx++) {
-          Halves<L> weight = {};
-          if (!S::MAX) weight = *(const Halves<L>*)(weights + (down / S::DH * S::KW + kx) * S::C + c);
-          UNROLL for (int x = 0; x < RX; x++) EACH(L / 2) {
-            const pair value = line[x * S::SW + kx * S::DW].at[i];
-            sum[y][x].at[i] = S::MAX ? pair_max(value, sum[y][x].at[i]) : pair_fma(value, weight.at[i], sum[y][x].at[i]);
+          Values weight = {};
+          if (!S::MAX) weight = load(weights + (down / S::DH * S::KW + kx) * S::C + c);
+          UNROLL for (int x = 0; x < RX; x++) EACH(FLOAT ? L : L / 2) {
+            const auto value = line[x * S::SW + kx * S::DW].at[i];
+            auto& own = sum[y][x].at[i];
+            if constexpr (FLOAT) own = fmaf(value, weight.at[i], own);
+            else own = S::MAX ? pair_max(value, own) : pair_fma(value, weight.at[i], own);
           }
-          const int done = down / S::DH * S::KW + kx + 1;
-          if (!S::MAX && TAPS > 2 * RUN && (done % RUN == 0 || done == TAPS))
-            UNROLL for (int x = 0; x < RX; x++) {
-              EACH(L) earlier[y][x].at[i] += part_of(sum[y][x].at[i / 2], i % 2);
-              sum[y][x] = done == TAPS ? narrow(earlier[y][x]) : Halves<L>{};
-            }
         }
       }
     }

@@ -196,7 +196,7 @@ class Layout:
             staged = weight_bytes(node, placed.lanes) <= self.tiling.staged
             return shares.dense(tile, node.window, node.depth // GROUP, node.block, staged)
         if isinstance(node, Depthwise):
-            return shares.depthwise(tile, node.window, source.buffered[1].size, source.pitch)
+            return shares.depthwise(tile, node.window, source.buffered[1].size, source.pitch, node.in_float)
         if isinstance(node, Average):
             return shares.average(tile, math.prod(node.window.sizes))
         if isinstance(node, Across):
@@ -214,7 +214,7 @@ class Layout:
         elif isinstance(node, Dense) and weight_bytes(node, placed.lanes) <= self.tiling.staged:
             yield "weights", weight_bytes(node, placed.lanes)
         if isinstance(node, Depthwise) and node.weights is not None:
-            yield "weights", 2 * math.prod(node.window.sizes) * placed.lanes
+            yield "weights", (4 if node.in_float else 2) * math.prod(node.window.sizes) * placed.lanes
         for constant in () if step.vector and step.loads else self.profiles[step].constants:
             yield constant, 4 * (constant.lanes if step.loads else placed.lanes)
 

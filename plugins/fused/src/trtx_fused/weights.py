@@ -29,7 +29,8 @@ def packed(packing: Packing) -> Array:
         return node.picked.astype(np.int32)
     if isinstance(node, Depthwise):
         assert node.weights is not None
-        return round_filter(node.weights, _HALF)[node.channels].T
+        taps = node.weights.astype(np.float32) if node.in_float else round_filter(node.weights, _HALF)
+        return taps[node.channels].T
     assert isinstance(node, Dense)
     return _in_panels(_matrix(node)) if packing.panels else _for_tensor_cores(_matrix(node))
 
