@@ -519,7 +519,7 @@ def test_bench_measures_the_build_that_answers(cli, fake_gpu, monkeypatch):
 def test_answers_from_the_host_prove_nothing(cli, fake_gpu, monkeypatch, command):
     monkeypatch.setattr(fake_gpu, "fault", lambda program: program.engines and UnexpectedShape("It is too wide."))
     line = "small --data in.npz --device fake"
-    assert "No engine answers these inputs" in cli(f"{command} {line}", status=2).err
+    assert "The engines cannot run these inputs" in cli(f"{command} {line}", status=2).err
     assert "not checked" in cli(f"build -o m.trtx {line}").out
 
 

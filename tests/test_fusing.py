@@ -310,7 +310,7 @@ def test_kernels_that_no_made_up_input_can_check_are_not_used(machine):
     graph = Graph({**MODEL.inputs, "i": TensorType("int32", [2])}, ops, ["y"], MODEL.weights)
     model = machine.compile(graph, kernels="always")
     assert (model.program.fused, model.run({"x": X, "i": np.int32([50, 51])})["y"].shape) == ([], (2, 16))
-    assert any("No made-up inputs suit" in line for line in machine.lines)
+    assert any("accepts none of the random inputs" in line for line in machine.lines)
 
 
 @pytest.mark.parametrize("with_stopwatch", [False, True])

@@ -366,7 +366,7 @@ def test_build_looks_before_a_last_sigmoid_as_verify_does(cli, name):
     steps = [dense(), "tanh", ("elementwise_add", large), "abs", ("elementwise_sub", large), dense(0.01), "sigmoid"]
     registry = planted(None, None, chain(*steps))
     assert "No op needs" in cli(registry, f"{line} --max-error 0.03", status=0).out
-    assert "Before it" in cli(registry, "verify model --precision fp16", status=1).out
+    assert "tensor before it" in cli(registry, "verify model --precision fp16", status=1).out
     flags = re.search("without the search: (.*)", cli(registry, line, status=0).out)[1]
     cli(registry, f"verify model --precision fp16 {flags}", status=0)
 

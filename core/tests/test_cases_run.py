@@ -127,7 +127,7 @@ def test_a_reload_that_rebuilds_is_a_failure(run, monkeypatch):
     monkeypatch.setattr("trtx._model.recipe.environment", lambda *_: {"mood": str(next(calls))})
     result = run("double", serialize=True)
     assert result.status == "failed"
-    assert "does not reload" in result.message
+    assert "could not be opened" in result.message
 
 
 def test_the_simulator_never_passes_a_reference_against_itself(run):

@@ -140,5 +140,5 @@ def test_the_build_that_answers_an_overflow_is_called_what_it_is(monkeypatch, se
     ops = [trtx.Op("matmul_v2", {"X": "x", "Y": "x"}, {"Out": "y"})]
     graph = trtx.Graph({"x": trtx.TensorType(np.float32, [1, 1])}, ops, ["y"])
     model = trtx.compile(graph, precision="fp16", device="simulator")
-    with pytest.warns(trtx.OverflowWarning, match=f"a build in {settled}"):
+    with pytest.warns(trtx.OverflowWarning, match=f"build of the model in {settled}"):
         assert model.run({"x": [[512.0]]})["y"].item() == 512**2

@@ -175,7 +175,9 @@ def _in_step(sources: Mapping[str, _Source]) -> list[dict[str, Shape]]:
     counts = {name: len(source.shapes) for name, source in sources.items() if len(set(source.shapes)) > 1}
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
-        raise TrtxError(f"the inputs' lists of shapes to run go in step, so they must be equally long: {listed}.")
+        raise TrtxError(
+            f"each run takes the next shape from every input's `run`, so those lists must be equally long: {listed}."
+        )
     steps = [
         tuple(source.shapes[index if name in counts else 0] for name, source in sources.items())
         for index in range(max(counts.values(), default=1))

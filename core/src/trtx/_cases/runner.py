@@ -198,7 +198,11 @@ class _Attempt:
             if warning.category is OverflowWarning and _suits_fp16(model.graph, feed, self._registry):
                 raise _Verdict("failed", f"{cause} Yet every right value fits fp16, so a converter is at fault.")
             if warning.category is FallbackWarning and not model.program.fallbacks:
-                raise _Verdict("failed", f"{cause} So the outputs came from the references, and prove nothing.")
+                raise _Verdict(
+                    "failed",
+                    f"{cause} The outputs therefore came from the NumPy references, and prove nothing about the "
+                    "converters.",
+                )
             if warning.category in (OverflowWarning, FallbackWarning):
                 self.record(message=str(warning.message))
         return outputs
@@ -210,7 +214,9 @@ class _Attempt:
             try:
                 return api.open(Path(folder, "case.trtx"), **self._opening)
             except RebuildWarning as warning:
-                raise _Verdict("failed", f"The saved file does not reload as it is. {warning}") from warning
+                raise _Verdict(
+                    "failed", f"The saved file could not be opened without building it again. {warning}"
+                ) from warning
 
     def _expect_error(self, prepared: Prepared, text: str) -> None:
         try:
@@ -236,7 +242,7 @@ class _Attempt:
                 self._miscounts[f"Expected {key} = {expected}, but got {count}.{why * (key == 'fallback_ops')}"] = None
         if self._simulated and program.kernels:
             ops = ", ".join(dict.fromkeys(step.op.type for step in program.kernels))
-            note = f"The simulator runs no CUDA kernel, so it took the reference of {ops}."
+            note = f"The simulator runs no CUDA kernel, so it used the NumPy reference of {ops}."
             self.record(message=note, status="passed" if program.engines else "skipped")
 
     def _compare(self, side: str, feed: Arrays, actual: Arrays, right: Arrays) -> None:

@@ -22,6 +22,6 @@ def cache(
         store.clear()
         say(f"Removed {held}, from {store.folder}")
     else:
-        say(f"Folder  {store.folder} (TRTX_CACHE_DIR moves it)")
+        say(f"Folder  {store.folder} (set TRTX_CACHE_DIR to move it)")
         say(f"Holds   {held}")
-        say(f"Limit   {store.limit / 2**20:,.1f} MiB (TRTX_CACHE_SIZE changes it)")
+        say(f"Limit   {store.limit / 2**20:,.1f} MiB (set TRTX_CACHE_SIZE to change it)")

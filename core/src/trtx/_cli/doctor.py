@@ -45,7 +45,7 @@ def doctor() -> None:
         raise typer.Exit(2)
     say(f"\n`trtx run` will use: {working[0].name}.", "green")
     if working[0].simulated:
-        say(f"No GPU can be used, so other commands and Python need the device {working[0].name!r} to be asked for.")
+        say(f"No GPU can be used. For `trtx infer` and for Python, set TRTX_DEVICE={working[0].name}.")
 
 
 def _examine(kind: "DeviceKind") -> bool:

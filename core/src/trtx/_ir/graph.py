@@ -71,7 +71,9 @@ class Region:
     def of(cls, parameters: Sequence[str], ops: Sequence["Op"], results: Sequence[str]) -> "Region":
         """The part of the ops that the results need. It captures all that is neither a parameter nor their own."""
         if len(set(parameters)) < len(parameters):
-            raise TrtxError(f"A region's parameters must differ, unlike {', '.join(parameters)}.")
+            raise TrtxError(
+                f"A region's parameters must all have different names, but they are {', '.join(parameters)}."
+            )
         own = {*parameters, *(name for op in ops for name in op.writes)}
         ops = needed_ops(in_order(ops, {name for op in ops for name in op.reads} - own | set(parameters)), results)
         used = dict.fromkeys([*(name for op in ops for name in op.reads), *results])

@@ -46,7 +46,8 @@ def load(path: PathLike, *, registry: Registry | None = None) -> Graph:
         if not exists:
             raise TrtxError(f"There is no model at {path}: no such file or folder.")
         raise TrtxError(
-            f"No installed package can read {path} as a model. `trtx list` shows what is installed.{registry.failures}"
+            f"No installed package can read {path} as a model. Give the folder of an exported inference model, or its "
+            f"graph file. `trtx list` shows what is installed.{registry.failures}"
         )
     return graph
 

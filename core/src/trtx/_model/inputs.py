@@ -27,7 +27,7 @@ def check_out(out: Mapping[str, Any], outputs: Sequence[str]) -> None:
         raise TrtxError(f"The model has no output {unknown[0]!r}. Its outputs: {', '.join(outputs)}.")
     for name, array in out.items():
         if _is_masked(array):
-            raise TrtxError(f"out[{name!r}] is a masked array, and a model cannot heed a mask. Give a plain array.")
+            raise TrtxError(f"out[{name!r}] is a masked array, and a model would ignore the mask. Give a plain array.")
         if isinstance(array, np.ndarray) and not array.flags.writeable:
             raise TrtxError(f"out[{name!r}] is read-only. Give an array that can be written to.")
 
@@ -42,7 +42,7 @@ def host_array(name: str, value: Any, dtype: DType) -> Array:
     """A contiguous array of the input's type. Only another width of the same kind is converted, and only if it fits."""
     if type(value) is not np.ndarray and _is_masked(value):
         raise TrtxError(
-            f"Input {name!r} is a masked array, and a model cannot heed a mask. Replace it by its .filled(value)."
+            f"Input {name!r} is a masked array, and a model would ignore the mask. Replace it by its .filled(value)."
         )
     try:
         array = np.asarray(value)

@@ -140,8 +140,8 @@ class Model:
     def _wider(self, cause: str) -> Executable:
         if not self._in_fp32:
             precision = widest_precision(self.device, self._recipe.registry)
-            remedy = "`trtx build --data` widens only the ops that need it."
-            message = f"{cause} Such calls are answered by a build in {precision}. {remedy}"
+            remedy = "`trtx build --data` keeps in fp32 only the ops that need it."
+            message = f"{cause} Such calls are run again by a second build of the model in {precision}. {remedy}"
             warnings.warn(message, OverflowWarning, stacklevel=4)
             wider = replace(self._recipe, settings=replace(self.settings, precision=precision))
             self._in_fp32 = wider.load(wider.obtain())

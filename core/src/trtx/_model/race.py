@@ -147,7 +147,9 @@ class Race:
         graph = self.planner.fuse(stopwatch)
         layers = self._layers.result()
         if not layers.samples:
-            self.progress("No made-up inputs suit the model, so fused kernels cannot be checked")
+            self.progress(
+                "The model accepts none of the random inputs that were tried, so fused kernels cannot be checked"
+            )
             return None
         if not (fused := self._challenger("the fused kernels", graph)):
             return None
@@ -243,7 +245,9 @@ class Race:
         gain, spared = best_mix(rows[0], rows[1], {op for step in fused.program.fused for op in step.ops})
         if fused.seconds[0] - gain > _CLEAR_WIN * min(fused.seconds[0], layers.seconds[0]):
             return None
-        self.progress(f"Trying a mix of the two, which may take {(fused.seconds[0] - gain) * 1e6:,.0f} us")
+        self.progress(
+            f"Trying a mix of fused kernels and layers, which may take {(fused.seconds[0] - gain) * 1e6:,.0f} us"
+        )
         graph = self.planner.fuse(stopwatch, spared)
         if not (mix := self._challenger("the mixed kernels and layers", graph)):
             return None

@@ -130,7 +130,7 @@ class Tensor:
     def transpose(self, order: Sequence[int]) -> Tensor:
         order = [self.axis(axis) for axis in order]
         if sorted(order) != list(range(self.ndim)):
-            raise ValueError(f"{order} is no order of the axes of a tensor of rank {self.ndim}")
+            raise ValueError(f"{order} is not a permutation of the axes of a tensor of rank {self.ndim}")
         if order == sorted(order):
             return self
         if self.value is not None:
@@ -167,7 +167,9 @@ class Tensor:
         for have, want in zip(x.sizes, sizes, strict=True):
             if have is not want and have != 1:
                 fits = self.net.equal(have, want) | self.net.equal(have, 1)
-                self.net.require(fits, "a size to broadcast is neither 1 nor the wanted one")
+                self.net.require(
+                    fits, "an axis cannot be broadcast, since its size is neither 1 nor the size to broadcast to"
+                )
             steps.append(int(have != 1) if isinstance(have, int) else self.net.minimum(abs(have - 1), 1))
         return x.strided([0] * x.ndim, sizes, steps)
 

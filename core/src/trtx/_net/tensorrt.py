@@ -32,6 +32,8 @@ _TYPE_NAMES = {
     "int64": "INT64",
     "bool": "BOOL",
 }
+_PLACE_IN_SOURCE = re.compile(r" In \S+ at /\S+:\d+")
+"""Where in TensorRT's own source an error arose, which tells a user nothing. The log keeps it."""
 _log = logging.getLogger("trtx.tensorrt")
 _log.addHandler(logging.NullHandler())
 _listening = threading.local()
@@ -128,7 +130,7 @@ def logger() -> Any:
                 for errors in getattr(_listening, "lists", ()):
                     # With no GPU, each error is followed by a complaint about the driver that is not its cause.
                     if not (errors and "catchCudaError" in message):
-                        errors.append(message)
+                        errors.append(_PLACE_IN_SOURCE.sub("", message))
 
     return Logger()
 

@@ -46,7 +46,7 @@ def claim(precision: str, *, simulated: bool) -> None:
     if _rules_out(precision, is_off=_process.is_off):
         raise TrtxError(
             f"This process has already used {_process.first_use}, so it cannot use {precision}: TensorRT "
-            f"settles on {VARIABLE} only once. Use a process for each."
+            f"settles on {VARIABLE} only once. Use a separate process for each precision."
         )
     _process.has_real_device = True
 

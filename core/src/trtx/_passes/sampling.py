@@ -152,7 +152,9 @@ class Samples:
             return True
 
         if not context.guesses.meet(Demand(self._numbers(), holds), optimal):
-            raise Unsupported(f"the data decides its sizes, and it is valid at none of those tried: {errors[0]}")
+            raise Unsupported(
+                f"its sizes depend on the data, and it failed at all the sizes that were tried: {errors[0]}"
+            )
         errors.append("")  # from now on it is only asked about other guesses
         points = {point: self._at(point) for point in optimal}
         for point in self._all(corners):

@@ -134,7 +134,7 @@ class _Walk:
         elif self._catalog.trait(op, Copies):
             given = {op.writes[0]: names[op.reads[0]]}
         else:
-            raise Unsupported(f"{op} reads what is no tensor")
+            raise Unsupported(f"{op} reads something that is not a tensor")
         known = [name for name, one in given.items() if not isinstance(one, str) or flow.scope.value(one)]
         for name in op.writes if known else ():  # an op may leave out a slot, but not one that is needed
             if (name in read or name in results) and name not in (given if expands else known):
@@ -240,7 +240,7 @@ class _Walk:
         """The op that computes an output writes it under that name, or else it is copied."""
         top, source = self._top, names[name]
         if not isinstance(source, str):
-            raise TrtxError(f"The output {name!r} is no tensor.")
+            raise TrtxError(f"The output {name!r} is not a tensor.")
         kept = {
             *self._graph.outputs,
             *(one for op in top.ops for region in op.regions.values() for one in region.captures),

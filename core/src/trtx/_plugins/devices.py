@@ -12,7 +12,7 @@ def open_device(device: str | None = None, registry: Registry | None = None) -> 
     registry = registry or installed()
     kinds = registry.devices
     if not isinstance(device, str | None):
-        raise TrtxError(f'A device is text, such as "cuda:1", not {device!r}.')
+        raise TrtxError(f'Give the device as text, such as "cuda:1", not {device!r}.')
     text = device or os.environ.get("TRTX_DEVICE") or "cuda"
     name, _, index = text.strip().lower().partition(":")
     if index and not index.isdecimal():

@@ -92,7 +92,7 @@ def check_disabled(settings: Settings, graph: Graph, offered: Collection[str]) -
     """Apart from `Settings.of`, since a stored file may name an op of a package that it does not need."""
     for name in settings.disable_ops:
         if name not in offered and all(op.type != name for op in all_ops(graph.ops)):
-            raise TrtxError(f"Cannot disable {name!r}: it is no op type.{did_you_mean(name, offered)}")
+            raise TrtxError(f"Cannot disable {name!r}: there is no such op type.{did_you_mean(name, offered)}")
 
 
 def one_of(what: str, text: str, options: Iterable[str]) -> str:
@@ -121,7 +121,10 @@ def given_profiles(graph: Graph, shapes: Any) -> list[Profile]:
         lists = {name: _ranges(name, given) for name, given in tables.items()}
         count = max(map(len, lists.values()))
         if any(len(ranges) not in (1, count) for ranges in lists.values()):
-            raise TrtxError("Inputs that have several shape ranges must have equally many: they go in step.")
+            raise TrtxError(
+                "Inputs that have several shape ranges must have equally many: the first ranges of all inputs form "
+                "the first profile, and so on."
+            )
         tables = [{name: ranges[index % len(ranges)] for name, ranges in lists.items()} for index in range(count)]
     if not isinstance(tables, list | tuple) or not all(isinstance(table, Mapping) for table in tables):
         raise TrtxError(f"shapes must map input names to shapes or (min, opt, max) ranges, not be {shapes!r}.")

@@ -118,7 +118,7 @@ class Input(Weight):
             if not fits(shape, pattern):
                 raise ValueError(f"the shape {list(shape)} does not fit {list(pattern)}")
         if not all(low <= best <= high for low, best, high in zip(*self.corners, strict=True)):
-            raise ValueError(f"sizes must satisfy min <= opt <= max, unlike {[list(c) for c in self.corners]}")
+            raise ValueError(f"sizes must satisfy min <= opt <= max, but they are {[list(c) for c in self.corners]}")
         return self
 
 

@@ -37,7 +37,7 @@ def adopt(gpu: Gpu, array: Any, stream: Any) -> DeviceArray | None:
     except _REFUSALS as error:
         raise TrtxError(f"An array on the GPU cannot be taken: {error}") from error
     if interface.get("mask") is not None:
-        raise TrtxError("An array on the GPU has a mask, which a model cannot heed. Give it as a plain array.")
+        raise TrtxError("An array on the GPU has a mask, which a model would ignore. Give it as a plain array.")
     if interface and interface["data"][1]:
         view.writable = False
     return view

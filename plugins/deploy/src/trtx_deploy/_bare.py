@@ -50,8 +50,8 @@ class BarePlan(Direct):
             caveats.append(f"It was built with {_VARIABLE}={value}, and loads only with that same value.")
         if is_rtx() and self.program.tf32_override != "0":
             caveats.append(
-                "TensorRT-RTX runs this plan's 32-bit convolutions and products in TF32, which keeps 11 bits. For all "
-                f"24, set {_VARIABLE}=0 both to build it and to load it."
+                "TensorRT-RTX runs this plan's 32-bit convolutions and products in TF32, which keeps 11 significant "
+                f"bits. To keep all 24, set {_VARIABLE}=0 both to build it and to load it."
             )
         return caveats
 

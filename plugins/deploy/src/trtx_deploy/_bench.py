@@ -152,10 +152,16 @@ def _show(report: dict[str, Any], top: int) -> None:
     say("\nLatency in microseconds")
     rows = [("NumPy to NumPy", report["host_us"]), ("on the GPU", report["device_us"])]
     columns([("", *_STATISTICS), *((name, *(f"{us:,.1f}" for us in row.values())) for name, row in rows)])
-    say(f"\nThroughput  {report['calls_per_second']:,.0f} calls a second, over {report['calls']:,} calls in turn")
+    say(
+        f"\nThroughput  {report['calls_per_second']:,.0f} calls a second, over {report['calls']:,} calls made one "
+        "after another"
+    )
     say(f"GPU memory  {size_words(report['memory_bytes'])}")
     if slowest := report["ops"][:top]:
-        say(f"\nThe slowest {len(slowest)} of {len(report['ops'])} ops and fusions. Timing each adds to their sum.")
+        say(
+            f"\nThe slowest {len(slowest)} of {len(report['ops'])} ops and fusions. Timing them one by one adds "
+            "overhead, so their sum exceeds the whole."
+        )
         columns([(f"{row['share']:6.1%}", f"{row['us']:9,.1f} us", _label(row)) for row in slowest])
 
 

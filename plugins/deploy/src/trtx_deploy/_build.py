@@ -49,7 +49,7 @@ def _target(built: Model | BarePlan) -> str:
     if not built.device.simulated:
         return device_words(built.device)
     if isinstance(built, BarePlan):
-        return "its default GPUs, since the simulator names none. To be sure of yours, build on it"
+        return "TensorRT's default GPUs, as the simulator is none. To be sure that the plan suits your GPU, build on it"
     return "the simulator. On a GPU, the file is built again from its graph when it is opened"
 
 
@@ -82,7 +82,10 @@ def _report(search: Search, *, reached: bool) -> None:
     settings, bound = search.built.settings, search.goal.bound
     measured = f"on the {search.built.device.name} device, {search.measured}"
     if search.zeroed:
-        say("The device takes NaN and infinity in the data for an overflow, so they were set to 0 for this check.")
+        say(
+            "The device would mistake NaN and infinity in the data for an overflow, so they were set to 0 for this "
+            "check."
+        )
     if not reached:
         widest = f" With every op in fp32, {search.widest}." if search.widest is not search.plain else ""
         say(f"The build is not within {bound:g} of the reference on --data: {measured}.{widest}", "yellow")

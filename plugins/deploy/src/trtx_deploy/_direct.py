@@ -93,7 +93,7 @@ def not_on_the_host(so: str) -> Iterator[None]:
             warnings.simplefilter("error", FallbackWarning)
             yield
     except (UnexpectedShape, FallbackWarning) as error:
-        raise TrtxError(f"No engine answers these inputs, so {so}. {error}") from error
+        raise TrtxError(f"The engines cannot run these inputs, so {so}. {error}") from error
 
 
 @contextmanager

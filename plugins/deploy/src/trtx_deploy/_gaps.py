@@ -101,7 +101,7 @@ def refusal(report: Report) -> str:
         )
     if problems := [f"{row['ops'][0]}: {row['problem']}" for row in report["invalid"]]:
         sentences.append(
-            f"trtx cannot take {_some(problems, '; ')}. Export the model without that, or write a converter that "
+            f"trtx cannot convert {_some(problems, '; ')}. Export the model without that, or write a converter that "
             "takes it and overrides the installed one."
         )
     return " ".join(sentences)

@@ -35,7 +35,7 @@ class Goal:
         logits = [name for name in logits if not outside_range(right[name], job.settings.dtype)]
         bound = bound_of(job, max_error)
         if max_error is None and job.settings.precision == "fp32" and is_rtx() and not device.simulated:
-            progress("Finding what TensorRT's sums in fp32 explain")
+            progress("Measuring how much error comes from TensorRT's rounding of sums in fp32")
             bound = max(bound, float(f"{explained_error(graph, data, right, job.registry):.2g}"))
         return cls(bound, right, logits)
 
@@ -48,7 +48,9 @@ def bound_of(job: Job, max_error: float | None) -> float:
 
 def require_something_to_check(program: Program, device: Device) -> None:
     if not program.engines and not program.fused and (device.simulated or not program.kernels):
-        raise TrtxError("Every op runs as its reference, so there is nothing to check. `trtx inspect` says why.")
+        raise TrtxError(
+            "Every op runs as its NumPy reference on the host, so there is nothing to check. `trtx inspect` says why."
+        )
 
 
 def _logits(job: Job) -> list[str]:

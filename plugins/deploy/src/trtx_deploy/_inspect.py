@@ -41,7 +41,9 @@ def inspect(job: Job, *, after: str | None, why: bool, as_json: bool) -> None:
         report |= {**details, "declined": _declined(shaped)} if why else details
     except TrtxError as error:
         if not (refusal(report) or report["has_weights"]):
-            raise TrtxError(f"{error} The cause may be that the weights are missing, and ones stand in.") from error
+            raise TrtxError(
+                f"{error} The cause may be that the weights are missing: each was filled with 1 instead."
+            ) from error
         if not refusal(report):
             raise
         complain("warning", f"The supported ops could not be examined. {error}")  # what is missing is still listed
@@ -261,7 +263,10 @@ def _show_summary(report: Report) -> None:
     say(f"{report['model']}: {ops}, {size_words(report['weight_bytes'])} of weights{absent}")
     _section("Inputs", [(name, _type_words(row), " or ".join(row["ranges"])) for name, row in report["inputs"].items()])
     if report["sampled"]:
-        say(f"  The sizes of {', '.join(report['sampled'])} are a sample. Give your own with --shape or --data.")
+        say(
+            f"  The sizes of {', '.join(report['sampled'])} are a sample that the model accepts. Give your own with "
+            "--shape or --data."
+        )
     bounds = {name: " or ".join(ranges) for name, ranges in report["output_ranges"].items()}
     _section("Outputs", [(name, _type_words(row), bounds.get(name, "")) for name, row in report["outputs"].items()])
     _section("Settings", [(name, _setting_words(value)) for name, value in report.get("settings", {}).items()])
@@ -282,7 +287,9 @@ def _show_summary(report: Report) -> None:
 def _show_graph(report: Report) -> None:
     if report["sampled"]:
         complain(
-            "note", f"The sizes of {', '.join(report['sampled'])} are a sample. Give your own with --shape or --data."
+            "note",
+            f"The sizes of {', '.join(report['sampled'])} are a sample that the model accepts. Give your own with "
+            "--shape or --data.",
         )
     say("\n".join(report["graph"]))
     if report["unexamined_ops"]:

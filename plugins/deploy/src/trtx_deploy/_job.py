@@ -119,7 +119,9 @@ class Job:
         except TrtxError as error:
             if not (doubts := self.undeclared_shapes()):
                 raise
-            raise TrtxError(f"{doubts[0]} Give it the sizes that it declares. With these: {error}") from error
+            raise TrtxError(
+                f"{doubts[0]} Give it the sizes that it declares. With the given sizes, it fails: {error}"
+            ) from error
 
     def undeclared_shapes(self) -> list[str]:
         return [
@@ -134,7 +136,7 @@ class Job:
 
     def warn_of_undeclared_shapes(self) -> None:
         for doubt in self.undeclared_shapes()[:1]:
-            complain("warning", f"{doubt} Its ops accept that shape.")
+            complain("warning", f"{doubt} The given shape is used, since the model's ops accept it.")
 
     def _has_fallbacks(self) -> bool:
         return bool(self.built and self.built.program and self.built.program.fallbacks)

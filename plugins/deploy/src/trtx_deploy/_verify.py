@@ -40,14 +40,14 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     say(f"{job.path} in {model.settings.precision} on {device_words(model.device)}")
     if unchecked := [*model.program.fallbacks, *(model.program.kernels if model.device.simulated else ())]:
         types = ", ".join(dict.fromkeys(step.op.type for step in unchecked))
-        say(f"These ran as their references, so they are not checked: {types}.")
+        say(f"These ops ran as their NumPy references, so they are not checked: {types}.")
     if overflow:
         say(f"{overflow} So these answers come from a build in fp32.", "yellow")
     worst = _mismatch(actual, goal.right, bound)
     if worst is None and overflow and not _is_right_in_fp16(job.fused_like(model), goal, folder, progress):
         return False
     if worst is None and not overflow and goal.logits:
-        say("The last op saturates, which can hide a fault. Before it:")
+        say("The last op saturates, as a sigmoid does, which can hide a fault. So the tensor before it is checked too:")
         job = job.with_graph(job.graph.with_outputs(goal.logits)).fused_like(model)
         with quiet_fallbacks(), job.model(progress) as model:
             actual = raw_results(job, model)
@@ -88,12 +88,12 @@ def _is_right_in_fp16(job: Job, goal: Goal, folder: Path, progress: Progress) ->
     if overflow:
         say(f"\nThe build overflows where all of the reference's values fit. {overflow}", "red")
     if found:
-        say("\nThe build in fp32 covers for a fault that is there in fp16.", "red")
+        say("\nThe outputs are right only because the build in fp32 took over. The build in fp16 has a fault.", "red")
         _report_ops(windows, found)
         _write_case(windows, found, model, folder)
     elif overflow:
         suspect = "a fused kernel, a converter" if model.program.fused else "a converter"
-        say(f"So {suspect} or a rewrite overflows inside, though no op's result shows it.")
+        say(f"So {suspect} or a rewrite overflows inside, although the result of every op fits fp16.")
     if not found:
         say(overflow_remedy(job))
     return not found and not overflow
@@ -151,7 +151,7 @@ def _report_ops(windows: Windows, found: Judged) -> None:
     else:
         say(f"\nThe first op that goes wrong is {ops[0]}, in a group of {len(ops)} that are each right alone:", "red")
         columns([(str(op),) for op in ops[:_LISTED_OPS]] + [("...",)] * (len(ops) > _LISTED_OPS))
-        say("Suspect a rewrite or a fusion of them.")
+        say("The likely cause is a rewrite of these ops, or their fusion into one kernel.")
     name = found.wrong[0]
     deviation = found.deviations[name]
     size = f"is off by {deviation.error:.3g}" if deviation.error < math.inf else "has wrong NaNs, infinities or sizes"
@@ -165,7 +165,11 @@ def _report_ops(windows: Windows, found: Judged) -> None:
 
 
 def _report_fused(model: Model, found: Judged | None) -> None:
-    say("\nA fused kernel is at fault: TensorRT's layers are right. `--kernels never` builds with those alone.", "red")
+    say(
+        "\nA fused kernel is at fault: TensorRT's layers are right. `--kernels never` builds the model without fused "
+        "kernels.",
+        "red",
+    )
     if found is None:
         say("No part goes wrong when it is fused by itself. The model's fused regions:")
         columns([(region_words(step.ops),) for step in model.program.fused])
@@ -182,7 +186,10 @@ def _report_no_op(job: Job, output: Deviation) -> None:
     precision = job.settings.precision
     if output.wrong:
         say("\nRounding does not explain this, but no part of the model goes wrong when it is built again.")
-        say("Run `trtx cache clear`, or build the file again. If the error stays, it comes and goes between builds.")
+        say(
+            "Run `trtx cache clear`, or build the file again. If the error stays, then TensorRT builds this model "
+            "wrongly only some of the time."
+        )
     else:
         say("\nNo op goes wrong on the reference's inputs: rounding has accumulated.")
         say(f"The reference itself moves by {output.rounding:.3g} when its values are rounded as in {precision}.")

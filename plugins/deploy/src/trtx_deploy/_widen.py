@@ -71,7 +71,10 @@ class Search:
             return True
         if self._job.settings.dtype == np.float32:
             return False
-        self._progress(f"In the plain build, {self.plain}. Looking for ops to keep in fp32, which --shape alone skips")
+        self._progress(
+            f"In the plain build, {self.plain}. Looking for ops to keep in fp32 (give --shape instead of --data to "
+            "skip this)"
+        )
         ranges = Ranges(self._job)
         self._choices = ranges.choices()
         if self.built.program.fused:

@@ -17,7 +17,7 @@ def device_words(device: Device) -> str:
 
 def overflow_remedy(job: Job) -> str:
     if job.data is not None and with_finite_data(job) is not job:
-        return "The data hold NaN or infinity, which the device takes for an overflow."
+        return "The data hold NaN or infinity, which the device cannot tell from an overflow."
     return f"To keep only the ops that need it in fp32: {job.build_command()}"
 
 

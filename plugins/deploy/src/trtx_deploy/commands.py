@@ -21,7 +21,8 @@ Shapes = Annotated[
     list[str] | None,
     Option(
         metavar="NAME=SIZES",
-        help="x=1x3x640x640, or x=MIN:OPT:MAX. Repeat an input for several profiles. By default the folder's own.",
+        help="x=1x3x640x640, or x=MIN:OPT:MAX. Repeat an input for several profiles. "
+        "By default, the shapes that the model's folder declares.",
     ),
 ]
 Data = Annotated[Path | None, Option(metavar="FILE", help=f"{_DATA} They give the shapes that --shape does not.")]
@@ -31,7 +32,7 @@ KeepFp32 = Annotated[
 ]
 Kernels = Annotated[str | None, Option(metavar="WHEN", help="Use CUDA kernels: auto (the default), never or always.")]
 Workspace = Annotated[str | None, Option(metavar="SIZE", help="TensorRT's limit on scratch memory, such as 1GiB.")]
-Fallback = Annotated[str, Option(metavar="ACTION", help="When an op would run on the host: warn or error.")]
+Fallback = Annotated[str, Option(metavar="ACTION", help="What to do when an op would run on the host: warn or error.")]
 AnyDevice = Annotated[
     str | None, Option(metavar="NAME", help="cuda, cuda:N, simulator or auto. By default TRTX_DEVICE, else auto.")
 ]
@@ -41,8 +42,10 @@ RealDevice = Annotated[
 Image = Annotated[
     str | None, Option(metavar="INPUT", help="Take this input as uint8 NHWC images, with --mean and --scale.")
 ]
-Mean = Annotated[str | None, Option(metavar="M[,M...]", help="Subtracted from the image. By default 0.")]
-Scale = Annotated[str | None, Option(metavar="S[,S...]", help="Then multiplied in, such as 1/255. By default 1.")]
+Mean = Annotated[str | None, Option(metavar="M[,M...]", help="This is subtracted from the image. By default 0.")]
+Scale = Annotated[
+    str | None, Option(metavar="S[,S...]", help="The image is then multiplied by this, such as 1/255. By default 1.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -85,7 +88,11 @@ def build(
     data: Data = None,
     max_error: Annotated[
         float | None,
-        Option(metavar="E", help="Each output's relative L2 error on --data, or else fail. By default verify's."),
+        Option(
+            metavar="E",
+            help="Fail unless each output's relative L2 error on --data is within this. "
+            "By default the build aims at verify's bound.",
+        ),
     ] = None,
     keep_fp32: KeepFp32 = None,
     kernels: Kernels = None,
@@ -143,11 +150,14 @@ def verify(
     shape: Shapes = None,
     max_error: Annotated[
         float | None,
-        Option(metavar="E", help="Each output's relative L2 error. By default 1e-4 in fp32, and 0.03 in fp16."),
+        Option(
+            metavar="E",
+            help="The relative L2 error to allow in each output. By default 1e-4 in fp32, and 0.03 in fp16.",
+        ),
     ] = None,
-    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where a wrong op is written as a case.")] = Path(
-        "verify-failures"
-    ),
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="DIR", help="The folder in which a wrong op is saved as a case.")
+    ] = Path("verify-failures"),
     keep_fp32: KeepFp32 = None,
     kernels: Kernels = None,
     workspace: Workspace = None,
@@ -172,8 +182,10 @@ def bench(
     precision: Precision = None,
     shape: Shapes = None,
     data: Data = None,
-    warmup: Annotated[float, Option(metavar="SECONDS", min=0, max=3600, help="To run before measuring.")] = 2.0,
-    seconds: Annotated[float, Option(metavar="S", min=0, max=3600, help="To measure for.")] = 2.0,
+    warmup: Annotated[
+        float, Option(metavar="SECONDS", min=0, max=3600, help="How long to run before measuring.")
+    ] = 2.0,
+    seconds: Annotated[float, Option(metavar="S", min=0, max=3600, help="How long to measure.")] = 2.0,
     top: Annotated[int, Option(metavar="N", min=0, help="How many of the slowest ops to show.")] = 15,
     keep_fp32: KeepFp32 = None,
     kernels: Kernels = None,

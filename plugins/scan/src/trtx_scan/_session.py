@@ -47,7 +47,7 @@ def write_all(ops: Sequence[str], options: Options, folder: Path) -> None:
             if cases:
                 _write(folder / f"{_stem(op)}-seed{options.seed}.toml", to_toml(cases))
             else:
-                _say(f"{op}: no programs. Describe its inputs with examples=.", "yellow")
+                _say(f"{op}: no examples. Describe its inputs with examples=.", "yellow")
             written += len(cases)
     if not written:
         raise TrtxError("Nothing was written.")

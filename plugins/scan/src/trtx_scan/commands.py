@@ -17,18 +17,27 @@ def scan(
     ops: Annotated[list[str] | None, Argument(metavar="[OP]...", help="Op types. By default all.")] = None,
     examples: Annotated[
         int | None,
-        Option(metavar="N", min=1, help="Programs for each op. By default 100, or all that --seconds allow."),
+        Option(
+            metavar="N",
+            min=1,
+            help="How many examples to generate for each op. By default 100, or all that --seconds allow.",
+        ),
     ] = None,
-    seconds: Annotated[float | None, Option(metavar="S", help="The time to search each op for.")] = None,
-    shrink_seconds: Annotated[float, Option(metavar="S", min=0, help="The time to shrink a failure for.")] = 30,
+    seconds: Annotated[float | None, Option(metavar="S", help="How long to search each op for a fault.")] = None,
+    shrink_seconds: Annotated[
+        float, Option(metavar="S", min=0, help="How long to spend on making a failing case smaller.")
+    ] = 30,
     seed: Annotated[
-        int | None, Option(metavar="N", help="The same seed gives the same programs. By default 0.")
+        int | None, Option(metavar="N", help="The same seed gives the same examples. By default 0.")
     ] = None,
     precision: Annotated[
         list[str] | None, Option(metavar="NAME", help="fp32, tf32, fp16 or bf16. Repeatable. By default fp32 and fp16.")
     ] = None,
     kernels: Annotated[
-        str, Option(metavar="WHEN", help="auto, never or always: an op's CUDA kernel or its layers.")
+        str,
+        Option(
+            metavar="WHEN", help="Whether to scan an op's CUDA kernel instead of its layers: auto, never or always."
+        ),
     ] = "auto",
     device: Annotated[str | None, Option(metavar="NAME", help="auto (the default), cuda, cuda:N or simulator.")] = None,
     jobs: Annotated[
@@ -37,7 +46,8 @@ def scan(
     out: Annotated[Path, Option(metavar="DIR", help="Where failing cases are written.")] = Path("scan-failures"),
     json: Annotated[str | None, Option(metavar="FILE", help="Write the results as JSON.")] = None,
     write_all: Annotated[
-        Path | None, Option(metavar="DIR", help="Run nothing, and write every program there as a case.")
+        Path | None,
+        Option(metavar="DIR", help="Run nothing, and write every generated example into this folder as a case."),
     ] = None,
 ) -> None:
     """Generate cases for ops, and shrink one that fails.
