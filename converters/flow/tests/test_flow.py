@@ -5,7 +5,7 @@ import pytest
 
 import trtx
 from trtx import Graph, Op, Region, TensorType, TrtxError
-from trtx.ext import BranchStep, Settings, plan
+from trtx.ext import BranchStep, Settings, graph_after, plan
 
 WEIGHTS = {"always": np.array([True]), "zero": np.int64([0]), "three": np.int64([3]), "w": np.eye(2, dtype="f4") * 300}
 X = np.float32([[1, 2], [3, 4], [5, 6], [7, 8]])
@@ -79,6 +79,15 @@ def test_a_row_is_written_in_place_and_the_input_is_kept():
         assert [row.axis for row in model.program.loops[0].rows] == [0]
         assert_right(model, graph, x=x)
     np.testing.assert_array_equal(x, X)
+
+
+def test_a_buffer_that_is_cut_at_the_last_turn_is_no_larger_than_before():
+    loop = counted(op("sqrt", "next", "now"), until="count")
+    cut = Op(
+        "slice", {"Input": "y", "EndsTensorList": "turns"}, {"Out": "z"}, {"axes": [0], "starts": [0], "ends": [-1]}
+    )
+    graph = Graph({"x": TensorType("float32", X.shape), "count": TensorType("int64", [1])}, [loop, cut], ["z"], WEIGHTS)
+    assert graph_after("infer", graph, Settings.of(graph)).values["z"].range(0)[2] == X.shape
 
 
 def test_an_endless_loop_meets_the_limit(monkeypatch):

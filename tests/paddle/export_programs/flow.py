@@ -277,12 +277,12 @@ PROGRAMS = {
     "list_with_no_bound": (list_with_no_bound, "n,t"),
     "list_of_some": (list_of_some, "n,t"),
     "list_read_in_a_loop": (list_read_in_a_loop, "n,t"),
-    "list_of_growing_rows": (list_of_growing_rows, "n,t"),
     "list_popped": (list_popped, "n,t"),
-    "for_each_image": (for_each_image, "n,t"),
     "generator": (Generator, "n,t int64 0:7"),
     "grow_until_heavy": (grow_until_heavy, "n,t"),
     "shrink": (shrink, "n,t"),
     "over_a_tensor": (over_a_tensor, "n,t"),
     "squeezed": (squeezed, "n,t"),
 }
+if paddle.__version__.startswith("2."):  # Paddle 3 cannot join a list whose elements differ in size
+    PROGRAMS |= {"list_of_growing_rows": (list_of_growing_rows, "n,t"), "for_each_image": (for_each_image, "n,t")}

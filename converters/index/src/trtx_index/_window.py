@@ -122,8 +122,8 @@ def _backwards(net: Net, size: Size, start: Size, end: Size, step: Size, rule: B
 
 
 def _clamped(net: Net, bound: Size, size: Size, low: int, high: Size) -> Size:
-    if isinstance(bound, Tensor):
-        return net.where(bound < 0, net.maximum(bound + size, low), net.minimum(bound, high))
+    if isinstance(bound, Tensor):  # clamped last, so that the length has known bounds even where data decides it
+        return net.minimum(net.maximum(net.where(bound < 0, bound + size, bound), low), high)
     if bound >= _OPEN:
         return high
     if bound < 0:
