@@ -59,6 +59,15 @@ def test_an_op_that_takes_only_some_sizes_stays_on_the_device(reader, count):
     )
 
 
+def test_a_whole_shape_may_come_from_data():
+    ops = [Op("reshape2", {"X": "x", "Shape": "shape"}, {"Out": "y"})]
+    graph = Graph({"x": TensorType(np.float32, [10, 21]), "shape": TensorType(np.int32, [3])}, ops, ["y"])
+    y = trtx.compile(graph, fallback="error").run({"x": np.ones((10, 21), np.float32), "shape": np.int32([7, -1, 5])})[
+        "y"
+    ]
+    assert y.shape == (7, 6, 5)
+
+
 def test_tensors_that_would_be_too_large_at_their_bounds_are_built():
     ops = [
         Op("where_index", {"Condition": "mask"}, {"Out": "column"}),

@@ -296,6 +296,7 @@ class Context:
     def __init__(self, machine, step):
         self.machine, self.step, self.addresses, self.met, self.helpers = machine, step, {}, set(), []
         self.shape = step.profiles[0][step.inputs[0]].opt
+        self.needed = 512
         machine.contexts += 1
 
     def set_optimization_profile_async(self, profile, stream):
@@ -309,7 +310,12 @@ class Context:
         self.addresses[name] = address
         return not address % 256 and "set_tensor_address" not in self.machine.driver.failing
 
+    def update_device_memory_size_for_shapes(self):
+        self.needed = 64 * self.shape[0]
+        return self.needed
+
     def set_device_memory(self, address, nbytes):
+        assert nbytes >= self.needed
         assert not address % 512
         self.machine.driver.at(address, nbytes)
 
@@ -507,12 +513,11 @@ def program_of(lines, outputs, parameters=()):
         writes, (kind, *reads) = (tuple(side.split()) for side in line.split("="))
         kind, status = kind.rstrip("!"), Status(f"{writes[0]}~status", CHECKS) if "!" in kind else None
         op = Op(kind, {"X": reads}, {"Out": writes})
-        if kind in ("engine", "batched"):
+        if kind in ("engine", "batched", "sized"):
             profiles = ({name: Range((0,), (4,), (4096,)) for name in reads},) * 2
+            flags = kind == "batched", kind == "sized"
             steps.append(
-                EngineStep(
-                    tuple(reads), writes, profiles, (line,), {}, (), line.encode(), None, status, kind == "batched"
-                )
+                EngineStep(tuple(reads), writes, profiles, (line,), {}, (), line.encode(), None, status, *flags)
             )
         elif kind == "fused":
             weights, status = np.float32([5, 10]).view(np.uint8), Status(f"{writes[0]}~status", CHECKS)

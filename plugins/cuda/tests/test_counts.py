@@ -25,3 +25,9 @@ def test_room_that_has_grown_stays(machine):
     machine.driver.calls.clear()
     assert len(run(x=[109])["y"]) == 110
     assert machine.driver.calls["counting"] == 1
+
+
+def test_an_engine_after_a_count_is_lent_what_each_shape_needs(machine):
+    run = machine.load("a = positives x", "y = sized a")
+    for count in (1, 1, 1, 30, 1, 30, 30, 1):
+        assert run(x=[2] * count + [-1] * (30 - count))["y"].tolist() == [3] * count

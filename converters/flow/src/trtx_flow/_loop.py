@@ -11,7 +11,7 @@ from trtx_flow import _examples
 from trtx_flow._arrays import Stacked, length_of, with_room
 from trtx_flow._branch import as_boolean
 from trtx_flow._counting import Turns, Writes, count_turns, count_writes
-from trtx_flow._integers import combined, sizes_of
+from trtx_flow._integers import combined, known, sizes_of
 from trtx_flow._packing import Item, Packing
 
 _MOST_RESERVED_BYTES = 256 << 20
@@ -34,9 +34,12 @@ def while_(flow: Flow, condition: str, x: list[Item], *, body: Subgraph) -> list
     condition = as_boolean(flow, condition)
     if flow.decided(condition) is False:
         return x
+    turns = count_turns(flow, body, condition, x)
+    if turns and flow.decided(condition) and known(flow, turns.most) == 1:  # as over a batch of one image
+        return body(*x)[1:]
     arrays = [place for place, item in enumerate(x) if not isinstance(item, str)]
     writes = {place: found for place in arrays if (found := count_writes(body.region, place)).most}
-    loop = _Loop(flow, body, writes, count_turns(flow, body, condition, x) if writes else None)
+    loop = _Loop(flow, body, writes, turns)
     return loop.packing.settled(lambda: loop.run(condition, x))
 
 

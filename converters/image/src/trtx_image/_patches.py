@@ -199,6 +199,8 @@ def deformable_conv_reference(
         deformable_groups=deformable_groups,
     )
     batch, images, area = len(input), len(input) * deformable_groups, counts[0] * counts[1]
+    if not batch:
+        return np.empty((0, len(filter), *counts), input.dtype)
     grid = np.indices([*filter.shape[2:], *counts]).reshape(4, -1)
     shifts = offset.reshape(images, -1, 2, area)
     places = [

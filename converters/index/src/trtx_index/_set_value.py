@@ -141,13 +141,14 @@ def set_value(
     value = net.constant(_listed_value(attrs), x.dtype) if given is None else given.to(x.dtype)
     value = value.reshape(_aligned(value.sizes, x.ndim, attrs))
     spans = [window.span(x, axis) for axis in range(x.ndim)]
-    if any(span.length == 0 for span in spans):
-        return x
-    inside = None
     for axis, (span, have) in enumerate(zip(spans, value.sizes, strict=True)):
         if have != 1:
             fits = net.equal(have, 1) | net.equal(have, span.length)
             net.require(fits, f"the value does not fit the slice along axis {axis}")
+    if any(span.length == 0 for span in spans):
+        return x
+    inside = None
+    for axis, (span, have) in enumerate(zip(spans, value.sizes, strict=True)):
         if span != Span(0, x.size(axis), 1):
             picked, place = _places(net, x.size(axis), span)
             picked = picked.unsqueeze(*range(1, x.ndim - axis))

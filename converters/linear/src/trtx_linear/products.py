@@ -142,7 +142,8 @@ def mul_reference(x: Array, y: Array, *, x_num_col_dims: int = 1, y_num_col_dims
     _check_split(x.ndim, x_num_col_dims)
     _check_split(y.ndim, y_num_col_dims)
     rows, columns = x.shape[:x_num_col_dims], y.shape[y_num_col_dims:]
-    left, right = x.reshape(math.prod(rows), -1), y.reshape(-1, math.prod(columns))
+    left = x.reshape(math.prod(rows), math.prod(x.shape[x_num_col_dims:]))
+    right = y.reshape(math.prod(y.shape[:y_num_col_dims]), math.prod(columns))
     return matmul_v2_reference(left, right).reshape(*rows, *columns)
 
 

@@ -145,7 +145,7 @@ def group_norm_reference(
     x = np.moveaxis(x, axis, 1)
     if groups < 1 or x.shape[1] % groups:
         raise ValueError(_BAD_GROUPS)
-    y = _standardized(x.reshape(len(x), groups, -1), 2, epsilon).reshape(x.shape)
+    y = _standardized(x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups), 2, epsilon).reshape(x.shape)
     return np.moveaxis(_by_channel(y, scale, bias), 1, axis).astype(x.dtype)
 
 
@@ -171,7 +171,8 @@ def group_norm(
     axis = channel_axis(x.ndim, data_layout)
     x = x.moveaxis(axis, 1)
     net.require(groups > 0 and net.equal(x.size(1) % groups, 0), _BAD_GROUPS)
-    y = _normalize(net, x.reshape([x.size(0), groups, -1]), 2, None, None, [1, groups, 1], epsilon)
+    grouped = x.reshape([x.size(0), groups, math.prod(x.sizes[1:]) // groups])  # -1 would not do for an empty batch
+    y = _normalize(net, grouped, 2, None, None, [1, groups, 1], epsilon)
     y = _by_channel(y.reshape(x.sizes), scale, bias)
     return y.moveaxis(1, axis)
 

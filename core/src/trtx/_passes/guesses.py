@@ -6,29 +6,32 @@ shows when an op fails at the guesses. They are then moved until it is valid, an
 A guess decides no result: at run time each size has its true value.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from trtx._ir import sizes
 from trtx._ir.sizes import POINTS, Dim, Symbolic
 
-_MOST_TRIES = 400
-_SMALL = (12, 8, 6, 4, 3, 2, 1)
+_MOST_TRIES = 1000
+_SMALL = (12, 8, 6, 4, 3, 2, 1, 0)
+_WHOLES = (math.prod, sum)
 
 
 @dataclass(frozen=True, eq=False)
 class Demand:
-    """An op that must be valid. `numbers` are the sizes and integers that it sees, and `holds` tries it at a point."""
+    """An op that must be valid. `lists` are the shapes and integers that it sees, and `holds` tries it at a point."""
 
-    numbers: Sequence[Dim]
+    lists: Sequence[Sequence[Dim]]
     holds: Callable[[int], bool]
 
     @cached_property
     def symbols(self) -> list[Symbolic]:
         """Those that the data decides, the newest first, since the fewest ops rely on that."""
-        return sorted({one for number in self.numbers for one in sizes.from_data(number)}, key=lambda one: -one.serial)
+        found = {one for numbers in self.lists for number in numbers for one in sizes.from_data(number)}
+        return sorted(found, key=lambda one: -one.serial)
 
 
 class Guesses:
@@ -46,33 +49,59 @@ class Guesses:
 
     def _mend(self, demands: Sequence[Demand], point: int, moved: frozenset[Symbolic]) -> bool:
         """A search in depth, which moves each symbol at most once, and leaves all as it was if it fails."""
-        index = next((index for index, demand in enumerate(demands) if not demand.holds(point)), None)
-        if index is None:
+        if not (failing := next((demand for demand in demands if not demand.holds(point)), None)):
             return True
-        failing = demands[index]
-        for symbol in [symbol for symbol in failing.symbols if symbol not in moved]:
-            was, (low, high) = sizes.at(symbol, point), symbol.bounds[point // POINTS]
-            for wanted in dict.fromkeys(_candidates(failing, symbol, point)):
-                if (value := min(max(wanted, low, 1), high)) == was or self._tries_left <= 0:
-                    continue
-                self._tries_left -= 1
-                sizes.move(symbol, point, value)
-                # A symbol that cannot go far enough may still help, as one term of a sum does.
-                if value != wanted or failing.holds(point):
-                    affected = dict.fromkeys([*demands[index:], *self._demands[symbol]])
-                    if self._mend(list(affected), point, moved | {symbol}):
-                        return True
-                sizes.move(symbol, point, was)
+        for values, must_suffice in _moves(failing, [one for one in failing.symbols if one not in moved], point):
+            if self._tries_left <= 0:
+                break
+            self._tries_left -= 1
+            before = {symbol: sizes.at(symbol, point) for symbol in values}
+            _move(values, point)
+            if not must_suffice or failing.holds(point):
+                affected = dict.fromkeys([*demands, *(one for symbol in values for one in self._demands[symbol])])
+                if self._mend(list(affected), point, moved.union(values)):
+                    return True
+            _move(before, point)
         return False
 
 
-def _candidates(demand: Demand, symbol: Symbolic, point: int) -> Iterator[int]:
+def _move(values: Mapping[Symbolic, int], point: int) -> None:
+    for symbol, value in values.items():
+        sizes.move(symbol, point, value)
+
+
+def _moves(demand: Demand, symbols: Sequence[Symbolic], point: int) -> Iterator[tuple[dict[Symbolic, int], bool]]:
+    """New values for some symbols, the likeliest first, and whether they alone should make the op valid."""
+
+    def clipped(symbol: Symbolic, value: int) -> int:
+        low, high = symbol.bounds[point // POINTS]
+        return int(min(max(value, 0 if low < 0 else max(low, 1)), high))  # an index may be 0, but a count should not
+
+    short = []
+    for symbol in symbols:
+        for wanted in dict.fromkeys(_candidates(demand, symbol, point)):
+            if (value := clipped(symbol, wanted)) != wanted:
+                short.append((symbol, value))
+            elif value != sizes.at(symbol, point):
+                yield {symbol: value}, True
+    if len(symbols) > 1:  # one factor of a product can do all the work, and so can one term of a sum
+        yield {symbol: clipped(symbol, 1) for symbol in symbols[1:]}, False
+    for symbol, value in dict.fromkeys(short):
+        if value != sizes.at(symbol, point):
+            yield {symbol: value}, False
+
+
+def _candidates(demand: Demand, symbol: Symbolic, point: int) -> list[int]:
     """Values at which one of the op's numbers would equal another, if it is a sum or a product. Then a few others."""
-    now = sizes.at(symbol, point)
-    own = {sizes.at(number, point) for number in demand.numbers if symbol in sizes.from_data(number)}
-    others = [number for number in demand.numbers if symbol not in sizes.from_data(number)]
-    others.sort(key=lambda number: not sizes.from_data(number))
-    pairs = [(have, want) for want in (sizes.at(one, point) for one in others) if want > 1 for have in sorted(own)]
+    own, others = set[int](), list[int]()
+    for numbers in sorted(demand.lists, key=lambda numbers: not any(map(sizes.from_data, numbers))):
+        values, follow = [sizes.at(one, point) for one in numbers], [symbol in sizes.from_data(one) for one in numbers]
+        for value, follows in [*zip(values, follow, strict=True), *((whole(values), any(follow)) for whole in _WHOLES)]:
+            if follows:
+                own.add(value)
+            else:
+                others.append(value)
+    now, pairs = sizes.at(symbol, point), [(have, want) for want in others if want > 1 for have in sorted(own)]
     sums = [now + want - have for have, want in pairs]
     products = [now * want // have for have, want in pairs if have > 0 and not now * want % have]
-    return iter([*sums, *products, *_SMALL, *(now + have - want for have, want in pairs)])
+    return [*sums, *products, *_SMALL, *(now + have - want for have, want in pairs)]

@@ -26,6 +26,7 @@ from trtx._passes.tracing import trace
 from trtx._passes.trial import SizedByData, Trial
 
 _log = logging.getLogger("trtx.infer")
+_MOST_MADE_UP = 1 << 24
 Results = dict[str, Value]
 
 
@@ -184,6 +185,8 @@ class Inference:
     def _by_reference(self, types: Types) -> Types:
         if types and all(type_.value is not None for type_ in types.values()):
             return {name: TensorType.of(array) for name, array in self._evaluated(types).items()}
+        if self._by_data and sum(math.prod(type_.shape) for type_ in types.values()) > _MOST_MADE_UP:
+            raise OpError(f"{self._op}: its reference would take too long at sizes that are only guessed")
         fillings = {name: stand_ins(type_) for name, type_ in types.items()}
 
         def outputs(filling: int) -> Types:

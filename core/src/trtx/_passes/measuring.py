@@ -6,8 +6,8 @@ arithmetic on sizes like any other. The op itself is then converted as ever.
 """
 
 import math
-from collections.abc import Callable, MutableMapping
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -21,13 +21,20 @@ _OFFSET = 1 << 30
 """Added to each integer, since a length cannot be negative."""
 
 
-class Measurer:
-    """It adds to `ops` and `values`. `infer` does that for one op."""
+class _Scope(Protocol):
+    """A graph or a region under construction."""
 
-    def __init__(
-        self, ops: list[Op], values: MutableMapping[str, Value], context: Context, infer: Callable[[Op], None]
-    ) -> None:
-        self._ops, self._values, self._context, self._infer = ops, values, context, infer
+    ops: list[Op]
+    values: dict[str, Value]
+
+    def add(self, op: Op) -> None: ...
+
+    def declare(self, name: str, value: Value | None) -> None: ...
+
+
+class Measurer:
+    def __init__(self, scope: _Scope, context: Context) -> None:
+        self._scope, self._ops, self._values, self._context = scope, scope.ops, scope.values, context
         self._measured: dict[str, str] = {}
         offered = ((type_, one.trait(MakesSizes)) for type_, one in context.catalog.converters.items())
         self._types = next(((type_, trait.back) for type_, trait in offered if trait), None)
@@ -55,7 +62,7 @@ class Measurer:
             return None
         names = {source: self.measured(source, reader) for source in unknown}
         copy = unused_name(f"{name}~sizes", self._values)
-        self._infer(renamed(op, {**names, name: copy}))
+        self._scope.add(renamed(op, {**names, name: copy}))
         return copy if copy in self._values and self._values[copy].elements is not None else None
 
     def _only_copies(self, op: Op) -> bool:
@@ -74,8 +81,8 @@ class Measurer:
             text = f"{name}({index})" if elements.size > 1 else name
             elements.flat[index] = number = self._context.symbols.of_data(text, least=1 - _OFFSET, most=_OFFSET - 1)
             lengths.append(unused_name(f"{name}~length{index}", values))
-            values[lengths[-1]] = Value(np.dtype(np.int32), (0, number + _OFFSET), guarded=True)
-        values[result := unused_name(f"{name}~sizes", values)] = Value(value.dtype, value.shape, elements)
+            self._scope.declare(lengths[-1], Value(np.dtype(np.int32), (0, number + _OFFSET), guarded=True))
+        self._scope.declare(result := unused_name(f"{name}~sizes", values), Value(value.dtype, value.shape, elements))
         notes = Notes(reader.notes.origins, no_kernel="it has no kernel")
         no_kernel = notes.no_kernel * (forth not in self._context.catalog.kernels)
         counting = replace(notes, no_layers="the values of a tensor decide its sizes", no_kernel=no_kernel)

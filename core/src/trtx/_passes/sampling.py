@@ -1,9 +1,8 @@
 """Tries an op at fixed shapes. That finds invalid sizes early, and suggests the sizes that nothing proves."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +100,7 @@ class Samples:
         if self.by_data and (alike := self._input_size_like(seen)):
             return symbols.new(text, alike.samples.tolist(), alike.bounds, by_data=alike.by_data)
         profiles = [seen[start : start + POINTS] for start in range(0, len(seen), POINTS)]
-        if self.by_data and len(set(seen)) > 1:
+        if self.by_data and (len(set(seen)) > 1 or not seen[0]):
             return symbols.new(text, seen, [(0, LARGEST if is_open else max(one)) for one in profiles], by_data=True)
         return symbols.new(text, seen, [(min(one), max(one)) for one in profiles])
 
@@ -112,17 +111,19 @@ class Samples:
     def _shows_most(self, seen: Sequence[int]) -> bool:
         """Whether the op was tried at the largest sizes that the data can give, or this result had stopped rising."""
         given = [number for name in self._op.reads for number in self._values[name].symbols if number.by_data]
-        return all(
-            top in self.points
-            and (
-                all(sizes.at(number, top) == number.bounds[top // POINTS][1] for number in given)
-                or (below in self.points and seen[below] == seen[top])
-            )
-            for top, below in zip(self._all([MAX]), self._all([POINTS - 1]), strict=True)
-        )
+
+        def shows(top: int, below: int) -> bool:
+            short = [number for number in given if sizes.at(number, top) < number.bounds[top // POINTS][1]]
+            is_level = below in self.points and 0 < seen[below] == seen[top]
+            return not short or (is_level and all(sizes.at(one, top) > sizes.at(one, below) for one in short))
+
+        tops = self._all([MAX])
+        return self.points.keys() >= set(tops) and all(map(shows, tops, self._all([POINTS - 1])))
 
     def _at(self, point: int) -> Types:
         inputs = {name: self._values[name].at(point) for name in self._op.reads}
+        if self.by_data and any(size < 0 for type_ in inputs.values() for size in type_.shape):
+            raise OpError(f"{self._op}: an op before it is not valid at these sizes")
         key = tuple(
             (
                 type_.shape,
@@ -151,26 +152,34 @@ class Samples:
                 return False
             return True
 
-        if not context.guesses.meet(Demand(self._numbers(), holds), optimal):
-            raise Unsupported(
+        if not context.guesses.meet(Demand(self._lists(), holds), optimal):
+            raise SizedByData(
                 f"its sizes depend on the data, and it failed at all the sizes that were tried: {errors[0]}"
             )
         errors.append("")  # from now on it is only asked about other guesses
+
+        def gives_something(point: int) -> bool:
+            return holds(point) and all(0 not in type_.shape for type_ in self._at(point).values())
+
+        # What follows an empty slice would be tuned for nothing.
+        if all(0 not in self._values[name].at(OPT).shape for name in self._op.reads):
+            context.guesses.meet(Demand(self._lists(), gives_something), optimal)
         points = {point: self._at(point) for point in optimal}
         for point in self._all(corners):
             with suppress(OpError, PastLimit):
                 points[point] = self._at(point)
         return points
 
-    def _numbers(self) -> list[Dim]:
-        """The integers that the op sees, and the product and the sum of each list of them."""
-        values = [self._values[name] for name in self._op.reads]
-        known = (one.elements for one in values if one.elements is not None and one.dtype.kind == "i")
-        lists = [*(one.shape for one in values), *(one.ravel().tolist() for one in known if one.size <= MOST_ELEMENTS)]
+    def _lists(self) -> list[Sequence[Dim]]:
+        """The shapes that the op sees, the integers in each slot, and those in each attribute."""
+        lists: list[Any] = [self._values[name].shape for name in self._op.reads]
+        for names in self._op.inputs.values():
+            known = (one.elements for one in map(self._values.__getitem__, names) if one.dtype.kind == "i")
+            lists.append(
+                [n for one in known if one is not None and one.size <= MOST_ELEMENTS for n in one.ravel().tolist()]
+            )
         lists += [one if isinstance(one, list | tuple) else [one] for one in self._op.attrs.values()]
-        lists = [[n for n in one if isinstance(n, Symbolic) or (type(n) is int and 0 < n < LARGEST)] for one in lists]
-        fixed = [[number for number in one if type(number) is int] for one in lists]
-        return [*chain.from_iterable(lists), *map(math.prod, fixed), *map(sum, fixed)]
+        return [[n for n in one if isinstance(n, Symbolic) or (type(n) is int and 0 < n < LARGEST)] for one in lists]
 
     def _at_corner(self, point: int) -> Types:
         try:

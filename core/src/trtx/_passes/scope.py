@@ -41,7 +41,7 @@ class Scope:
         self._own: set[str] = set()
         self._seen: set[str] = set()
         self._constants: set[str] = set()
-        self._measurer = Measurer(self.ops, self.values, context, self.add)
+        self._measurer = Measurer(self, context)
 
     def declare(self, name: str, value: Value | None) -> None:
         """An input, a parameter, or a result of a loop or a branch."""
@@ -114,9 +114,7 @@ class Scope:
         if self.parent and self.hoists and name not in self._own:
             self.parent.value(name)
             return self.parent._measured(name, reader)
-        measured = self._measurer.measured(name, reader)
-        self._own.add(measured)
-        return measured
+        return self._measurer.measured(name, reader)
 
     def _take_over(self, name: str, parent: "Scope") -> None:
         """A region holds its own constants, and repeats the arithmetic on sizes that it needs, as an engine does."""

@@ -81,7 +81,8 @@ class Placement:
 
     def launch(self, stream: Stream) -> None:
         self._uses += 1
-        if self._graph and not self._graph.self_contained and self._changes != self._shape_changes():
+        is_exposed = self._graph and (self.stage.sized_by_data or not self._graph.self_contained)
+        if is_exposed and self._changes != self._shape_changes():
             self._graph, self._due, self._not_before = None, self._uses + (not self.stage.controls), 0.0
         if self._uses >= self._due and time.monotonic() >= self._not_before:
             self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured

@@ -74,3 +74,5 @@ class Stage:
             s.runner for s in self.steps if isinstance(s, BoundEngine) and s.runner.engine.dynamic
         ]
         self.dynamic += [context for control in self.controls for context in control.dynamic]
+        self.sized_by_data = any(context.step.sized_by_data for context in self.dynamic)
+        """TensorRT finds its own memory for tensors with no bound, which a graph may not rely on at another shape."""
