@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 from narrowing import narrowed, slimmed
 from seeded import sample_inputs, write_seeded
-from workloads import RECIPES, VARYING, VARYING_NAME, WORKLOADS, Workload
+from workloads import RECIPES, TWO_STAGE, VARYING, VARYING_NAME, WORKLOADS, Workload
 
 import trtx
 
@@ -38,6 +38,12 @@ def source_folder(workload: Workload, models: Sequence[Path], work: Path) -> Pat
     return folder
 
 
+def export_two_stage(work: Path) -> None:
+    python, script = exporter(work, ".pdmodel"), Path(__file__).with_name("export_rcnn.py")
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-deps", "paddledet==2.6.0"], check=True)
+    subprocess.run([python, script, TWO_STAGE.model, TWO_STAGE.folder(work)], check=True)
+
+
 def tune(source: Path, work: Path, name: str, shapes: Mapping[str, Sequence[int | str]]) -> None:
     slim = slimmed(onnx.load(source), shapes)
     for recipe in RECIPES:
@@ -58,6 +64,9 @@ def main() -> None:
     arguments = parser.parse_args()
     work = arguments.work
     (work / "onnx").mkdir(parents=True, exist_ok=True)
+    if not TWO_STAGE.folder(work).exists():
+        print("Preparing", TWO_STAGE.name, flush=True)
+        export_two_stage(work)
     for workload in WORKLOADS:
         last = (
             workload.folder(work) / "inference.pdiparams" if workload.loops else RECIPES[-1].onnx(work, workload.name)

@@ -24,7 +24,7 @@ from figures import (
     targets_of,
 )
 from timers import LIMIT
-from workloads import COLD, RANGES, WORKLOADS, Workload
+from workloads import COLD, RANGES, TWO_STAGE, WORKLOADS, Workload
 
 from trtx.tooling import show_shape
 
@@ -148,6 +148,18 @@ def detectors(results: Json) -> str:
     return f"{on_gpu(results, DETECTORS, ['GPU: trtx, with NMS', 'peer, without'])}\n\n{table(header, calls)}"
 
 
+def two_stage(results: Json) -> str:
+    rows: list[list[object]] = []
+    for row in having(results, TWO_STAGE.name, "between_engines_us"):
+        rows = [
+            ["NumPy to NumPy, µs", *(timed(row["host_us"].get(side)) for side in SIDES)],
+            ["on the GPU, µs", timed(row["gpu_us"]["trtx"]), ""],
+            ["of that in the kernels between the engines", row["between_engines_us"], ""],
+            [f"found, of the {row['clear']} boxes whose margin is clear", *map(row["found"].get, SIDES)],
+        ]
+    return table([title(TWO_STAGE), *SIDES], rows)
+
+
 def decoders(results: Json) -> str:
     return table(
         ["model", "GPU: trtx", "the host's loop", "ratio", "a call: trtx", "the host's loop", "ratio"],
@@ -266,7 +278,7 @@ def headline(results: Json) -> str:
 
 
 def texts_of(results: Json, soak: Json) -> dict[str, str]:
-    models = (gpu_times, ceilings, errors, host_times, detectors, decoders, ranges, starts_and_memory)
+    models = (gpu_times, ceilings, errors, host_times, detectors, two_stage, decoders, ranges, starts_and_memory)
     parts = (machine, targets, *models, kernel_times, uint8_images, varying_sizes, headline)
     return {"load": load(soak), **{part.__name__: part(results) for part in parts}}
 

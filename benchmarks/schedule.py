@@ -13,15 +13,35 @@ import ceilings
 import extras
 import models
 import ranges
+import two_stage
 import varying
 from isolation import Measure, parts
 from recipes import build_peer, choose_recipe, peer_stem
 from results import Results
 from timers import worst_error
-from workloads import RANGES, RECIPES, VARYING_NAME, VARYING_RANGE, WORKLOADS, Ranged, Recipe, Workload, read_arrays
+from workloads import (
+    RANGES,
+    RECIPES,
+    TWO_STAGE,
+    VARYING_NAME,
+    VARYING_RANGE,
+    WORKLOADS,
+    Ranged,
+    Recipe,
+    Workload,
+    read_arrays,
+)
 
 CEILINGS, KERNELS, UINT8, STREAM = "ceilings", "kernels_against_copy", "uint8_images", "varying_sizes"
-ROWS = [CEILINGS, *(one.name for one in WORKLOADS), *(one.name for one in RANGES), KERNELS, UINT8, STREAM]
+ROWS = [
+    CEILINGS,
+    *(one.name for one in WORKLOADS),
+    *(one.name for one in RANGES),
+    TWO_STAGE.name,
+    KERNELS,
+    UINT8,
+    STREAM,
+]
 """In the order in which they are timed, which is that of their importance."""
 Task = Callable[[], object]
 
@@ -52,6 +72,7 @@ class Schedule:
     def __call__(self) -> None:
         self._workloads([one for one in WORKLOADS if self._is_due(one.name)])
         self._ranges([one for one in RANGES if self._is_due(one.name)])
+        self._two_stage()
         self._extras()
         if self._is_due(STREAM) and self._options.peers:
             self._stream()
@@ -113,6 +134,12 @@ class Schedule:
             yield partial(self._build, ranged.name, ranges.build_range, ranged, self._work)
         if not models.model_file(self._work, ranged.workload.name).exists():
             yield partial(self._build, ranged.name, models.build, ranged.workload, self._work)
+
+    def _two_stage(self) -> None:
+        row, work, peers = TWO_STAGE.name, self._work, self._options.peers
+        builds = [two_stage.build, two_stage.write_clear_rows, *[two_stage.build_peer] * peers]
+        _together(partial(self._build, row, build, work) for build in builds)
+        self._time(row, two_stage.compare, work, self._profiles(TWO_STAGE), peers)
 
     def _extras(self) -> None:
         kernels = partial(self._build, KERNELS, extras.cache_kernel_models)

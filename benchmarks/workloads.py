@@ -102,6 +102,8 @@ WORKLOADS = [
     Workload("densenet121", (1, 3, 224, 224), tuned=False, exported=True),
     Workload("ernie_base", (8, 128), tuned=False, exported=True),
 ]
+TWO_STAGE = Workload("faster_rcnn", (1, 3, 800, 1344))
+"""It has a measure of its own, in two_stage.py."""
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
 COLD = ["ppocrv5_mobile_rec-6", "densenet121-1", "ernie_base-8"]
 """Those whose cold start is timed, with the machine to themselves. The last two are the deepest and the largest."""
