@@ -11,6 +11,7 @@ import trtx
 from trtx._cases.files import read_cases
 from trtx._cli.main import main
 from trtx.ext import Registry
+from trtx.tooling import read_outline
 
 pytest.importorskip("trtx_deploy")
 pytest.importorskip("trtx_scaffold")
@@ -55,7 +56,17 @@ def test_a_graph_needs_no_weights(affine, command, tmp_path):
     shown = command("inspect model").out
     assert all(text in shown for text in ("not in the folder", "y  float32[1, 2]", "1 engine", "Every op is supported"))
     assert "weights of model/model.pdmodel are missing" in command("build model -o m.trtx", status=2).err
+    assert "weights" not in command("inspect model --precision fp61", status=2).err
     assert "supported already" in command("new --from model", status=2).err
+
+
+def test_the_outline_is_of_the_graph_that_a_build_would_get(affine, tmp_path):
+    class Plugin:
+        @trtx.hookimpl(wrapper=True)
+        def trtx_load(self):
+            return (yield).with_outputs(["product"])
+
+    assert read_outline(affine.save(tmp_path), Registry({"cutting": Plugin()})).graph.outputs == ("product",)
 
 
 def test_a_json_op_is_shown_with_its_operands(in_json, command):

@@ -3,6 +3,7 @@
 import keyword
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,15 +54,22 @@ class Gaps:
 
 
 def read_outline(path: Path, registry: Registry) -> Outline:
-    """Like `trtx.load`, but it needs no weights where the format's plugin can do without them."""
+    """The graph that a build would get. Only if that is lacking in some way is the format's plugin asked for more."""
     try:
-        with needing_memory(f"loading {path}"):
-            outline = (
-                None if is_built_file(path) else registry.manager.call("trtx_outline", path=path, registry=registry)
-            )
-    except OSError as error:
-        raise TrtxError(f"Cannot read the model {path}: {error}") from error
-    return outline or Outline(load(path, registry=registry))
+        plain = Outline(load(path, registry=registry))
+    except TrtxError:
+        if outline := _from_plugin(path, registry):
+            return outline
+        raise
+    return (find_gaps(plain, registry).missing and _from_plugin(path, registry)) or plain
+
+
+def _from_plugin(path: Path, registry: Registry) -> Outline | None:
+    outline: Outline | None = None
+    with suppress(OSError), needing_memory(f"loading {path}"):  # `load` has explained a file that cannot be read
+        if not is_built_file(path):
+            outline = registry.manager.call("trtx_outline", path=path, registry=registry)
+    return outline
 
 
 def find_gaps(outline: Outline, registry: Registry) -> Gaps:

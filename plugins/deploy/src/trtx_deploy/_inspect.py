@@ -36,6 +36,7 @@ _SAMPLES = ((640, 640), (224, 224), (48, 320), (32, 320), (64, 64), (512, 512), 
 def inspect(job: Job, *, after: str | None, why: bool, as_json: bool) -> None:
     usable, findings = _usable(job)
     report = {"version": 1, "model": str(job.path), **findings}
+    _sampled(usable, lambda shaped: shaped.settings)  # a wrong flag is an error, whatever the model lacks
     try:
         details, shaped = _graph_report(job, usable, after) if after else _summary(job, usable)
         report |= {**details, "declined": _declined(shaped)} if why else details

@@ -27,7 +27,7 @@ def trtx_outline(path: Path, registry: Registry) -> Outline | None:
     try:
         graph_file = find_graph(path)
     except TrtxError:
-        return None  # another plugin may load it, and otherwise `trtx_load` gives this error
+        return None  # another plugin has loaded it, or `trtx_load` has given this error
     return outline(graph_file, registry) if graph_file else None
 
 
