@@ -10,7 +10,7 @@ from typer import Argument, Option
 from trtx import TrtxError, hookimpl
 
 _DATA = "Inputs by name as .npz, or a model's only input as .npy."
-PASSES = ("load", "infer", "fold", "fallback", "rewrite", "kernels", "precision", "fuse", "overflow", "place")
+PASSES = ("load", "infer", "fold", "fallback", "rewrite", "rows", "kernels", "precision", "fuse", "overflow", "place")
 """The compiler's passes, which are named here so that `--help` need not import it."""
 
 ModelPath = Annotated[
