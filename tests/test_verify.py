@@ -97,15 +97,23 @@ def case_status(registry):
     return run_trial(trial, device="simulator", registry=registry).status
 
 
-def test_a_fault_inside_a_loop_is_named(cli):
+def looping():
     steps = [("relu", "now", "a", {}), ("tanh", "a", "next", {}), ("scale", "turn", "next_turn", {"bias": 1.0})]
     ops = [Op(type_, {"X": x}, {"Out": out}, attrs) for type_, x, out, attrs in steps]
     ops.append(Op("less_than", {"X": "next_turn", "Y": "count"}, {"Out": "goes_on"}))
     body = trtx.Region.of(["now", "turn"], ops, ["goes_on", "next", "next_turn"])
     loop = Op("while", {"Condition": "always", "X": ["x", "zero"]}, {"Out": ["y", "turns"]}, {}, {"body": body})
     weights = {"always": np.array([True]), "zero": np.int64([0]), "count": np.int64([3])}
-    graph = Graph({"x": TensorType("float32", X.shape)}, [loop], ["y"], weights)
-    registry = planted("tanh", lambda net, result, x: result * 1.1, graph)
+    return Graph({"x": TensorType("float32", X.shape)}, [loop], ["y"], weights)
+
+
+def test_the_body_of_a_loop_is_not_taken_for_a_bare_plan(cli):
+    assert "a loop or a branch" in cli(planted("", None, looping()), "build model -o model.plan", status=2).err
+    assert not Path("model.plan").exists()
+
+
+def test_a_fault_inside_a_loop_is_named(cli):
+    registry = planted("tanh", lambda net, result, x: result * 1.1, looping())
     assert blamed(cli(registry, "verify model", status=1).out) == "tanh (next)"
     assert case_status(registry) == "failed"
 

@@ -7,7 +7,7 @@ this goes around it, and builds in the environment as the user has it.
 from pathlib import Path
 
 from trtx import TrtxError
-from trtx.ext import Program, is_rtx, plan
+from trtx.ext import ControlStep, Program, is_rtx, plan
 from trtx.tooling import build, tf32_setting, write_atomically
 from trtx_deploy._direct import Direct
 from trtx_deploy._job import Job
@@ -79,6 +79,7 @@ class BarePlan(Direct):
 
 def _require_one_engine(program: Program) -> None:
     causes = [f"{step.op} cannot be TensorRT layers, because {step.reason}" for step in program.fallbacks]
+    causes += ["a loop or a branch runs outside an engine"] * any(isinstance(one, ControlStep) for one in program.steps)
     written = {name for step in program.steps for name in step.outputs}
     causes += [f"the output {name!r} is computed by no op" for name in program.outputs if name not in written]
     if causes or len(program.steps) != 1 or not program.engines:
