@@ -134,11 +134,12 @@ def test_creeping_sizes_need_few_builds_and_one_model(config, widths):
     assert len(models) == 1
 
 
-def test_a_failed_request_leaves_the_model(config):
+def test_a_failed_request_leaves_the_model(config, builds):
     predictor = create_predictor(config)
     built, model = check(predictor, 2, 8), predictor.model
     with pytest.raises(TrtxError, match="split"):
         check(predictor, 2, 7)
+    assert len(builds) == 1
     assert (check(predictor, 2, 8), predictor.model) == (built, model)
 
 
@@ -160,6 +161,16 @@ def test_no_range_is_widened_until_ops_fall_back(classic, tmp_path, monkeypatch)
         x = np.random.default_rng(0).random((1, width), np.float32)
         np.testing.assert_array_equal(predictor.run([x])[0], np.sort(x))
         assert not predictor.model.program.fallbacks
+
+
+def test_a_guessed_batch_sends_no_op_to_the_host(classic, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTX_DEVICE", "simulator")
+    model = classic({"x": [-1, 3]}).op("squeeze2", {"X": "x"}, {"Out": "y"}, axes=[0]).fetch("y")
+    config = Config(str(model.save(tmp_path / "model")))
+    config.enable_tensorrt_engine(max_batch_size=8, min_subgraph_size=0)
+    predictor = create_predictor(config)
+    assert predictor.run([np.ones((1, 3), np.float32)])[0].shape == (3,)
+    assert not predictor.model.program.fallbacks
 
 
 def test_a_range_stays_where_the_model_is_valid(classic, tmp_path, monkeypatch, builds):

@@ -1,7 +1,6 @@
 """A model for clients that cannot say all their shapes in advance."""
 
 import logging
-import math
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,7 +15,9 @@ from trtx._model.api import PathLike, compile
 from trtx._model.declared import LackingShapes, complete_shapes
 from trtx._model.inputs import check_names
 from trtx._model.model import Model
+from trtx._model.planning import plan
 from trtx._model.wider_ranges import exactly, wider_ranges, with_batches
+from trtx._net import tf32
 from trtx._plugins.devices import open_device
 from trtx._plugins.registry import installed
 from trtx._program.settings import Profile, Settings, given_profiles, unsized_inputs
@@ -54,7 +55,7 @@ class GrowingModel:
         **settings: Any,
     ) -> None:
         self.graph, self._log, self._max_batch_size = graph, log, max_batch_size
-        self._options = {"device": device, "cache": cache, "precision": precision, **settings}
+        self._device_name, self._cache, self._settings = device, cache, {"precision": precision, **settings}
         self._running, self._building = threading.Lock(), threading.Lock()
         self._first: list[Model] = []
         self._grown: list[Model] = []
@@ -62,8 +63,9 @@ class GrowingModel:
         # What is wrong already is reported now, not at the first call.
         installed().require(graph.with_outputs(graph.outputs).ops)
         stand_ins = {name: (1,) * type_.ndim for name, type_ in graph.inputs.items()}
-        Settings.of(graph, shapes=stand_ins, precision=precision, **settings)
+        precision = Settings.of(graph, shapes=stand_ins, **self._settings).precision
         self.device = open_device(device)
+        tf32.claim(precision, simulated=self.device.simulated)
         profiles = self._known_profiles(shapes, precision)
         self._ranges = profiles[-1]
         if not any(unsized_inputs(graph, profile) for profile in profiles):
@@ -95,7 +97,7 @@ class GrowingModel:
         try:
             profiles, declared = complete_shapes(self.graph, shapes, precision, self.device, installed())
         except LackingShapes as lacking:
-            self._log.info("The first request will start a build. %s", " ".join(lacking.notes))
+            self._log.info("%s", " ".join([*lacking.notes, "No range is known, so the first request starts a build."]))
             return given_profiles(self.graph, shapes)
         if not declared:
             return profiles
@@ -147,21 +149,24 @@ class GrowingModel:
         return outputs
 
     def _build_widest(self, shapes: Mapping[str, Shape]) -> Model:
-        """For the first ranges that can be built without sending more ops to the host, or else for the very shapes."""
+        """For the first ranges that can be built without sending more ops to the host, or else the very shapes."""
         *wide, exact = wider_ranges(self._ranges, shapes, self.graph.inputs, self._max_batch_size or _USUAL_BATCH)
-        allowed = len(self.latest.program.fallbacks) if self.latest else math.inf
+        # Planning the very shapes comes first, so that a request which the model cannot run raises before any build.
+        allowed = max(self._host_ops(exact), len(self.latest.program.fallbacks) if self.latest else 0)
         for ranges in wide:
             with suppress(TrtxError):
-                model = self._build([ranges], "warn" if allowed else "error")
-                if len(model.program.fallbacks) <= allowed:
-                    return model
-                model.close()
+                if self._host_ops(ranges) <= allowed:
+                    return self._build([ranges])
         return self._build([exact])
 
-    def _build(self, profiles: list[Profile], fallback: str = "warn") -> Model:
+    def _host_ops(self, ranges: Profile) -> int:
+        with self.device.activate():
+            return len(plan(self.graph, Settings.of(self.graph, shapes=ranges, **self._settings)).fallbacks)
+
+    def _build(self, profiles: list[Profile]) -> Model:
         ranges = (", ".join(f"{name}={range_}" for name, range_ in profile.items()) for profile in profiles)
         self._log.info("Building for %s, or taking that from the cache.", " and ".join(ranges) or "the model's shapes")
-        return compile(self.graph, shapes=profiles, fallback=fallback, **self._options)
+        return compile(self.graph, shapes=profiles, device=self._device_name, cache=self._cache, **self._settings)
 
 
 def _holds(profile: Profile, shapes: Mapping[str, Shape]) -> bool:

@@ -36,7 +36,7 @@ def wider_ranges(
         {name: _hull(range_, shapes[name]) for name, range_ in {**exact, **known}.items()},
         batched,
     ]
-    options = [{name: _affordable(range_, shapes[name]) for name, range_ in ranges.items()} for ranges in options]
+    options = [_affordable(ranges, shapes) for ranges in options]
     distinct = [ranges for index, ranges in enumerate(options) if ranges != exact and ranges not in options[:index]]
     return [*distinct, exact]
 
@@ -65,10 +65,14 @@ def _with_room(range_: Range, shape: Shape, lower: Callable[[int, int], int]) ->
     return Range(tuple(least), range_.opt, tuple(most))
 
 
-def _affordable(range_: Range, shape: Shape) -> Range:
-    """A huge range is cut to twice the request's sizes, as for two small images where one may have 4000x4000 pixels."""
-    if math.prod(range_.max) <= _MANY_ELEMENTS:
-        return range_
+def _affordable(ranges: Profile, shapes: Mapping[str, Shape]) -> Profile:
+    """Huge ranges are cut to twice the request's sizes, as for two small images where one may have 4000x4000 pixels."""
+    if all(math.prod(range_.max) <= _MANY_ELEMENTS for range_ in ranges.values()):
+        return ranges
+    return {name: _up_to_twice(range_, shapes[name]) for name, range_ in ranges.items()}
+
+
+def _up_to_twice(range_: Range, shape: Shape) -> Range:
     most = tuple(min(high, 2 * size) for high, size in zip(range_.max, shape, strict=True))
     return Range(range_.min, tuple(map(min, range_.opt, most)), most)
 
