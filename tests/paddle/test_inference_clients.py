@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from seeded import write_seeded
 
 from trtx_paddle import inference
 
@@ -110,3 +111,38 @@ def test_paddleocr_finds_the_same_boxes(ocr, gpu, shared, tmp_path, monkeypatch)
         assert found == expected
         assert len(predictor.model.program.steps) == 1
     assert (folder / "det_trt_dynamic_shape.txt").exists() == (gpu == "true")
+
+
+@pytest.mark.filterwarnings("error::trtx.FallbackWarning")
+def test_paddleseg_finds_the_same_labels(paddle2, shared, tmp_path):
+    """PyPI has PaddleSeg's reading of deploy.yaml and its transforms, but not the script that makes the predictor."""
+    if not importlib.util.find_spec("paddleseg"):
+        pytest.skip("needs PaddleSeg")
+    deploy = importlib.import_module("paddleseg.deploy.infer")
+    write_seeded(shared / "models" / "ppliteseg", tmp_path, (1, 3, 128, 128))
+    (tmp_path / "deploy.yaml").write_text(
+        "Deploy: {model: model.pdmodel, params: model.pdiparams, transforms: [{type: Normalize}]}"
+    )
+    settings = deploy.DeployConfig(str(tmp_path / "deploy.yaml"))
+    images = [
+        settings.transforms({"img": page(*size).astype(np.float32)})["img"][None] for size in ((128, 192), (160, 96))
+    ]
+
+    def segment(library, configure):
+        config = library.Config(settings.model, settings.params)
+        config.enable_memory_optim()
+        config.switch_ir_optim(True)
+        configure(config)
+        predictor = library.create_predictor(config)
+        return [infer(predictor, np.ascontiguousarray(image)) for image in images]
+
+    def use_tensorrt(config):
+        config.enable_use_gpu(100, 0)
+        config.enable_tensorrt_engine(1 << 30, 1, 3, inference.PrecisionType.Float32, False, False)
+        config.set_trt_dynamic_shape_info({"x": [1, 3, 90, 90]}, {"x": [1, 3, 2000, 3000]}, {"x": [1, 3, 512, 1024]})
+
+    expected = segment(paddle2.inference, lambda config: config.disable_gpu())
+    assert len(np.unique(expected[0])) > 1
+    for found, right in zip(segment(inference, use_tensorrt), expected, strict=True):
+        assert found.dtype == right.dtype
+        np.testing.assert_array_equal(found, right)
