@@ -6,8 +6,8 @@ import logging
 import os
 import subprocess
 import sys
-import types
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,11 +15,10 @@ import pytest
 if not importlib.util.find_spec("paddlex"):
     pytest.skip("needs PaddleX: use the tox environment paddlex", allow_module_level=True)
 
-from ocr_pages import model_arguments, read_page, render_page  # isort: skip  (it tells PaddleX to ask no host)
-
 import paddleocr
 import paddlex
 import yaml
+from ocr_pages import model_arguments, read_page, render_page
 from paddlex.inference.models.bindings import default_registry
 from paddlex.inference.models.runners import PaddleStaticRunner
 from seeded import sample_inputs, write_seeded
@@ -29,6 +28,7 @@ import trtx
 import trtx_paddlex  # noqa: F401
 from trtx_paddle import inference
 
+pytestmark = pytest.mark.slow
 PADDLE = json.loads(Path(__file__).with_name("paddle.json").read_text("utf-8"))
 RECOGNISER, CLASSIFIER = "en_PP-OCRv3_mobile_rec", "PP-LCNet_x0_25_textline_ori"
 
@@ -153,11 +153,11 @@ def test_the_device_picks_the_gpu(classify, monkeypatch):
 
 @pytest.fixture
 def paddle_is_the_stand_in(monkeypatch):
-    """PaddleX's own runner for Paddle then calls the stand-in, and uses TensorRT as it does with Paddle 2."""
-    paddle = types.SimpleNamespace(inference=inference, is_compiled_with_rocm=lambda: False, __version__="2.6.2")
+    """PaddleX's own runner for Paddle then calls the stand-in."""
+    device = SimpleNamespace(is_compiled_with_cuda=lambda: True, cuda=SimpleNamespace(device_count=lambda: 1))
+    paddle = SimpleNamespace(inference=inference, device=device, is_compiled_with_rocm=lambda: False)
     monkeypatch.setitem(sys.modules, "paddle", paddle)
     monkeypatch.setitem(sys.modules, "paddle.inference", inference)
-    monkeypatch.setattr("paddlex.inference.models.runners.paddle_static.runner.USE_PIR_TRT", False)
     monkeypatch.setattr("paddlex.utils.deps.require_deps", lambda *names, obj_name: None)
 
 
@@ -171,7 +171,6 @@ def test_paddlexs_code_for_detection_and_segmentation_runs_on_the_stand_in(share
         "device_type": "gpu",
         "run_mode": mode,
         "enable_cinn": True,
-        "trt_cfg_setting": {"enable_tensorrt_engine": {"workspace_size": 1 << 25}},
         "trt_dynamic_shapes": {key: [list(array.shape)] * 3 for key, array in inputs.items()},
     }
     outputs = PaddleStaticRunner(name, tmp_path, "model", config)([inputs[key] for key in sorted(inputs)])
