@@ -163,4 +163,4 @@ def align_on_all_levels(editor: Editor, op: Op) -> str | None:
     inputs = {"X": [level.inputs["X"][0] for level in levels], "ROIs": sharing.inputs["FpnRois"]}
     inputs["RoisNum"] = sharing.inputs.get("RoisNum", ())
     call = editor.call(pyramid_roi_align.op, inputs, spatial_scales=scales, **rules, **attrs[0])
-    return editor.build([op], {op.writes[0]: call["Out"]})
+    return editor.build([*levels, join, op], {op.writes[0]: call["Out"]})
