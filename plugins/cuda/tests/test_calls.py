@@ -31,7 +31,7 @@ def test_large_blocks_are_freed_when_they_are_outgrown(machine, monkeypatch):
     run = machine.load()
     for size in (256, 512, 4096, 512):
         check(run, size)
-    assert sorted(block.size for block in machine.driver.memory.values()) == [256, 1024, 1024, 16384, 16384]
+    assert sorted(block.size for block in machine.driver.memory.values()) == [512, 1024, 1024, 16384, 16384]
 
 
 def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(machine, monkeypatch):
@@ -46,7 +46,7 @@ def test_a_repeated_call_survives_a_failed_one_that_moved_its_memory(machine, mo
 def test_tensors_that_are_never_alive_at_once_share_memory(machine):
     run = machine.load(*CHAIN)
     assert run(x=np.zeros(1024))["y"].tolist() == [14] * 1024
-    assert sorted(block.size for block in machine.driver.memory.values()) == [256, 4096, 4096, 4096]
+    assert sorted(block.size for block in machine.driver.memory.values()) == [512, 4096, 4096, 4096]
 
 
 def test_a_tensor_outlasts_the_growth_of_its_slot_in_a_later_stage(machine, monkeypatch):
