@@ -31,3 +31,13 @@ def test_an_engine_after_a_count_is_lent_what_each_shape_needs(machine):
     run = machine.load("a = positives x", "y = sized a")
     for count in (1, 1, 1, 30, 1, 30, 30, 1):
         assert run(x=[2] * count + [-1] * (30 - count))["y"].tolist() == [3] * count
+
+
+def test_an_engine_whose_outputs_the_data_leaves_empty_is_not_run(machine):
+    run = machine.load("a = counting x", "y = sized a")
+    assert run(x=[1])["y"].tolist() == [2]
+    machine.driver.calls.clear()
+    for _ in range(4):
+        assert run(x=[0])["y"].tolist() == []
+    assert not machine.driver.calls["enqueue"]
+    assert run(x=[2])["y"].tolist() == [3, 2]

@@ -1,9 +1,11 @@
 """A TensorRT engine, which is loaded once, and the context in which one call at a time runs it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+import pycuda.driver as pycuda
 
 from trtx import TrtxError, trt
 from trtx.ext import EngineStep, KernelStore, explain, is_dynamic, is_rtx, logged_errors, logger, tf32_override
@@ -118,9 +120,14 @@ class Context:
         if not all(self.raw.set_input_shape(name, shape) for name, shape in shapes.items()):
             return False
         if self.step.sized_by_data:  # the context also takes this for the least that it may be lent
-            self._needed_bytes = self.raw.update_device_memory_size_for_shapes()
+            is_idle = self.has_nothing_to_do(tuple(self.raw.get_tensor_shape(name)) for name in self.step.outputs)
+            self._needed_bytes = 0 if is_idle else self.raw.update_device_memory_size_for_shapes()
         self._shapes = shapes
         return True
+
+    def has_nothing_to_do(self, outputs: Iterable[Sequence[int]]) -> bool:
+        """Whether the data leaves all outputs empty. TensorRT-RTX then fails in a flip, and reads astray in a tile."""
+        return self.step.sized_by_data and all(0 in shape for shape in outputs)
 
     @contextmanager
     def spare(self) -> Iterator[Any]:
@@ -149,6 +156,10 @@ class BoundEngine:
 
     def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
         context, step = self.runner.raw, self.runner.step
+        if self.runner.has_nothing_to_do(self.outputs.values()):
+            if step.status:
+                pycuda.memset_d32_async(addresses[step.status.name], 0, 1, stream.raw)
+            return
         bindings = [*self.inputs, *self.outputs, *([step.status.name] if step.status else [])]
         with logged_errors() as errors:
             ready = self.runner.select(self.profile, self.inputs, stream)
