@@ -8,6 +8,7 @@ import numpy as np
 from trtx import Array, Op
 from trtx.ext import Value
 from trtx_fused.images import unshuffled
+from trtx_fused.meaning import is_wide
 from trtx_fused.nodes import Apply, Constant, Extent, Input, Node
 from trtx_fused.sizes import Size, Sizes, Unfit
 from trtx_fused.views import Axis, View, joined, kinds, picked
@@ -63,8 +64,8 @@ def constant(op: Op, view: View, extent: Extent, values: Array) -> Node | float:
     values = view.by_lane(values.reshape(-1, *values.shape[len(held) - view.lanes.ndim :]))
     if len(values) == 1:
         return Constant(op, Extent(1, 1, 1), view.node.lanes, (), values[0])
-    if np.abs(values).max() > np.finfo(np.float16).max:
-        raise Unfit("it has a constant beyond fp16")
+    if is_wide(op) or np.abs(values).max() > np.finfo(np.float16).max:
+        raise Unfit("it has a constant for each pixel, which needs more than fp16")
     own = Extent(*(size if count > 1 else 1 for size, count in zip(extent, pixels, strict=True)))
     return Input(op, own, view.node.lanes, (), "", np.dtype(np.float16), view.node.lanes, False, values)
 
