@@ -121,5 +121,6 @@ class HostLoop:
         lines.append(f"if (threadIdx.x == {_THREADS - 1}) *(bool*){flag}ull = *(bool*){at[go_on]}ull;")
         source = "__global__ void advance() {\n" + "\n".join(lines) + "\n}"
         cubin, (symbol,) = compile_source(source, ["advance"], cuda.Context.get_device().compute_capability())
-        kernel = cuda.module_from_buffer(cubin).get_function(symbol)
+        self._module = cuda.module_from_buffer(cubin)  # the graph that launches the kernel does not keep it loaded
+        kernel = self._module.get_function(symbol)
         return partial(kernel, grid=(1, 1, 1), block=(_THREADS, 1, 1), stream=self._stream)
