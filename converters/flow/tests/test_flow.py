@@ -1,11 +1,14 @@
 """What becomes of loops and branches in a program, and what a call of one promises."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import trtx
 from trtx import Graph, Op, Region, TensorType, TrtxError
-from trtx.ext import BranchStep, Settings, graph_after, plan
+from trtx.ext import BranchStep, Expands, Flow, Registry, Settings, graph_after, plan
+from trtx_flow._counting import count_writes
 
 WEIGHTS = {"always": np.array([True]), "zero": np.int64([0]), "three": np.int64([3]), "w": np.eye(2, dtype="f4") * 300}
 X = np.float32([[1, 2], [3, 4], [5, 6], [7, 8]])
@@ -134,3 +137,56 @@ def test_each_turn_draws_other_numbers():
         drawn = model.run({"x": X}, seed=3)["y"]
     assert len(np.unique(drawn[4:])) == 6
     np.testing.assert_allclose(drawn, trtx.reference(graph, {"x": X}, seed=3)["y"], atol=1e-6)
+
+
+def appended(array, result):
+    return [
+        Op("lod_array_length", {"X": array}, {"Out": f"{result}_at"}),
+        Op("write_to_array", {"Array": array, "X": "x", "I": f"{result}_at"}, {"Out": result}),
+    ]
+
+
+def test_a_list_that_a_turn_starts_anew_loses_no_later_element():
+    sides = {
+        "then": Region.of((), [Op("create_array", {}, {"Out": "emptied"})], ["emptied"]),
+        "otherwise": Region.of((), [], ["longer"]),
+    }
+    turn = [
+        op("scale", "next_turn", "turn", bias=1.0),
+        op("less_than", "goes_on", "next_turn", "five"),
+        *appended("now", "longer"),
+        op("equal", "is_first", "turn", "zero"),
+        Op("if", {"Cond": "is_first"}, {"Out": "next"}, {}, sides),
+    ]
+    body = Region.of(["now", "turn"], turn, ["goes_on", "next", "next_turn"])
+    ops = [
+        Op("create_array", {}, {"Out": "empty"}),
+        Op("while", {"Condition": "always", "X": ["empty", "zero"]}, {"Out": ["all", "turns"]}, {}, {"body": body}),
+        Op("tensor_array_to_tensor", {"X": "all"}, {"Out": "y"}, {"use_stack": True}),
+    ]
+    graph = Graph({"x": TensorType("float32", X.shape)}, ops, ["y"], {**WEIGHTS, "five": np.int64([5])})
+    with trtx.compile(graph, device="simulator", fallback="error") as model:
+        np.testing.assert_array_equal(model.run({"x": X})["y"], np.stack([X] * 4), strict=True)
+
+
+def test_a_list_that_only_some_turns_lengthen_gets_its_room_beforehand():
+    sides = {"then": Region.of((), appended("now", "longer"), ["longer"]), "otherwise": Region.of((), [], ["now"])}
+    body = Region.of(["now"], [Op("if", {"Cond": "flag"}, {"Out": "next"}, {}, sides)], ["flag", "next"])
+    assert count_writes(body, 0).most == 1
+    inner = Op("while", {"Condition": "flag", "X": ["outer"]}, {"Out": ["last"]}, {}, {"body": body})
+    assert count_writes(Region.of(["outer"], [inner], ["flag", "last"]), 0).most == 1
+
+
+def test_an_op_that_is_written_with_a_random_one_draws_anew_on_the_host():
+    def reference(x: trtx.Array) -> trtx.Array:
+        return x + np.random.default_rng().random(x.shape, np.float32)
+
+    @trtx.converter("jitter", reference=reference, traits=[Expands()])
+    def jitter(flow: Flow, x: str) -> str:
+        return flow.op("elementwise_add", x, flow.op("uniform_random", shape=[4, 2]))
+
+    registry = Registry({"jitter": SimpleNamespace(trtx_converters=trtx.hookimpl(lambda: [jitter]))})
+    with pytest.warns(trtx.FallbackWarning, match="random op 'uniform_random'"):
+        model = trtx.compile(graph_of(op("jitter", "y", "x")), device="simulator", registry=registry)
+    with model:
+        assert not np.array_equal(model.run({"x": X})["y"], model.run({"x": X})["y"])

@@ -27,6 +27,8 @@ class Turns(NamedTuple):
 def count_writes(body: Region, place: int) -> Writes:
     """A write that this does not find makes room for itself, which is right but slow."""
     writers, name = _writers(body), body.results[place + 1]
+    if _origins(body, name) != {body.parameters[place]}:  # a turn may put another array there, which has no room
+        return Writes(0, only_appends=False)
     most, only_appends = 0, True
     while (op := writers.get(name)) and op.type == "write_to_array":
         name, index = op.inputs["Array"][0], writers.get(op.inputs["I"][0])
@@ -59,6 +61,29 @@ def count_turns(flow: Flow, body: Subgraph, condition: str, first: Sequence[Item
 
 def _writers(region: Region) -> dict[str, Op]:
     return {name: op for op in region.graph.ops for name in op.writes}
+
+
+def _origins(region: Region, array: str) -> set[str]:
+    """The arrays whose rows this one may have taken over: parameters, captures, or those that the region creates."""
+    writers = _writers(region)
+    found, left, seen = set[str](), [array], set[str]()
+    while left:
+        if (name := left.pop()) in seen:
+            continue
+        seen.add(name)
+        if not (op := writers.get(name)) or not op.reads:
+            found.add(name)
+        elif op.type == "if":
+            left += (one for side in op.regions.values() for one in _origins(side, side.results[op.writes.index(name)]))
+        elif op.type == "while":
+            body, place = op.regions["body"], op.writes.index(name)
+            left.append(op.inputs["X"][place])
+            found |= _origins(body, body.results[place + 1]) - {body.parameters[place]}
+        elif not op.regions and (sources := op.inputs.get("Array") or op.inputs.get("X")):
+            left += sources
+        else:
+            found.add(name)
+    return found
 
 
 def _conjuncts(name: str, writers: dict[str, Op]) -> Iterator[Op | None]:

@@ -15,6 +15,7 @@ from trtx._errors import TrtxError, Unsupported
 from trtx._ir import sizes
 from trtx._ir.control import SIDES
 from trtx._ir.graph import BRANCH, LOOP, Notes, Op, Region
+from trtx._ir.random import lacks_key
 from trtx._ir.sizes import LARGEST, POINTS, Dim, Number, Symbolic
 from trtx._ir.value import Value
 from trtx._passes.context import Context
@@ -79,7 +80,10 @@ class Flow:
         given = inspect.signature(converter.reference).bind(*inputs, **keywords).arguments
         slots = {slot.name: self._operands(given.pop(slot.parameter, None)) for slot in converter.schema.slots}
         result = self.fresh(f"{self._hint}~{type_}")
-        self.scope.add(Op(type_, slots, {next(iter(converter.outputs), "Out"): result}, given, notes=self._notes))
+        op = Op(type_, slots, {next(iter(converter.outputs), "Out"): result}, given, notes=self._notes)
+        if lacks_key(op, converter):
+            raise Unsupported(f"it is written with the random op {type_!r}, which would draw the same at every call")
+        self.scope.add(op)
         return result
 
     def holder(self, size: Dim) -> tuple[str, int] | None:
