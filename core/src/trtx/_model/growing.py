@@ -13,6 +13,7 @@ from trtx._ir.graph import Graph
 from trtx._ir.types import Shape, show_shape
 from trtx._model.api import PathLike, compile
 from trtx._model.declared import LackingShapes, complete_shapes
+from trtx._model.forks import give_locks
 from trtx._model.inputs import check_names
 from trtx._model.model import Model
 from trtx._model.planning import plan
@@ -32,7 +33,7 @@ class GrowingModel:
     """Answers every shape that the graph can run, and builds with room to spare for those outside its ranges.
 
     The ranges that the user or the model's folder gives are built at once, and that build stays. Threads may share the
-    model: their calls take turns, but a call that is in range never waits for another's build.
+    model: their calls take turns, but a call that is in range never waits for another's wider build.
 
     Args:
         graph: The model.
@@ -56,7 +57,7 @@ class GrowingModel:
     ) -> None:
         self.graph, self._log, self._max_batch_size = graph, log, max_batch_size
         self._device_name, self._cache, self._settings = device, cache, {"precision": precision, **settings}
-        self._running, self._building = threading.Lock(), threading.Lock()
+        give_locks(self, GrowingModel._make_locks)
         self._first: list[Model] = []
         self._grown: list[Model] = []
 
@@ -70,6 +71,9 @@ class GrowingModel:
         self._ranges = profiles[-1]
         if not any(unsized_inputs(graph, profile) for profile in profiles):
             self._build_first(profiles)
+
+    def _make_locks(self) -> None:
+        self._running, self._building = threading.Lock(), threading.Lock()
 
     @property
     def latest(self) -> Model | None:

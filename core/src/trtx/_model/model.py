@@ -3,7 +3,6 @@
 import os
 import threading
 import warnings
-import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +12,7 @@ from trtx._errors import TrtxError
 from trtx._ir.random import keyed
 from trtx._ir.types import Shape
 from trtx._memory import raise_if_out_of_memory
+from trtx._model.forks import give_locks
 from trtx._model.inputs import check_names, check_out, choose_profile, host_array, wrong_type
 from trtx._model.recipe import Obtained, Recipe
 from trtx._model.true_fp32 import widest_precision
@@ -50,10 +50,12 @@ class Model:
         self._in_fp32: Executable | None = None
         self._on_host: Executable | None = None
         self._chosen: tuple[list[Shape] | None, int] = None, 0
-        self._lock = threading.RLock()
-        _models.add(self)
+        give_locks(self, Model._make_lock)
         self._closed = False
         self.executable = recipe.load(obtained, progress)
+
+    def _make_lock(self) -> None:
+        self._lock = threading.RLock()
 
     def run(
         self,
@@ -154,15 +156,3 @@ class Model:
             program = on_host(graph, "a shape was not the expected one")
             self._on_host = self.device.load(program, self._recipe.registry, self._recipe.kernel_store())
         return self._on_host
-
-
-_models: weakref.WeakSet[Model] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    """A thread that held a lock at a fork does not exist in the child, whose calls would wait for it for ever."""
-    for model in _models:
-        model._lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
