@@ -1,9 +1,11 @@
 """Runs the source of fused kernels on the CPU."""
 
+import atexit
 import ctypes
 import functools
 import json
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -26,26 +28,28 @@ FAULTS = (
 )
 
 
-def _loaded(source, *options, mode=ctypes.RTLD_LOCAL):
+def _loaded(source, folder, options, libraries=()):
     flags = ["-std=c++17", "-w", "-pipe", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique", "-fno-exceptions"]
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["g++", *flags, *options, f"-I{HERE}", "-c", "-xc++", "-", "-o", "code.o"]
-        subprocess.run(command, input=source, text=True, cwd=folder, check=True)
-        subprocess.run(["g++", "-shared", "-Wl,-Bsymbolic", "code.o", "-o", "code.so"], cwd=folder, check=True)
-        return ctypes.CDLL(f"{folder}/code.so", mode)
+    command = ["g++", *flags, *options, f"-I{HERE}", "-c", "-xc++", "-", "-o", "code.o"]
+    subprocess.run(command, input=source, text=True, cwd=folder, check=True)
+    subprocess.run(["g++", "-shared", "-Wl,-Bsymbolic", "code.o", *libraries, "-o", "code.so"], cwd=folder, check=True)
+    return ctypes.CDLL(f"{folder}/code.so")
 
 
 @functools.cache
 def _runner():
+    """Kernels link to it by its path. As a global library, its `threadIdx` would displace that of other tests."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
     options = "-O2", "-march=native", "-fcf-protection=none", "-fno-semantic-interposition"
-    return _loaded((HERE / "machine.cpp").read_text(), *options, mode=ctypes.RTLD_GLOBAL)
+    return _loaded((HERE / "machine.cpp").read_text(), folder, options), f"{folder}/code.so"
 
 
 class Machine:
     """The kernels of some regions and launches, compiled together."""
 
     def __init__(self, fusions, options=("-O0",), launches=()):
-        self._runner = _runner()
+        self._runner, runner_path = _runner()
         sources = dict.fromkeys(source for fusion in fusions for source in plans.sources(fusion.plan))
         sources.update(dict.fromkeys(launch.source for launch in launches))
         self._names = {source: f"k{at}" for at, source in enumerate(sources)}
@@ -58,7 +62,9 @@ class Machine:
             groups.setdefault(threads, []).append(f"namespace {name} {{\n{text}\n{entry}\n}}")
         common = library.replace((LIBRARY / "machine.cu").read_text(), "")
         parts = (f"namespace n{at} {{\n{key}{common}{''.join(of)}}}\n" for at, (key, of) in enumerate(groups.items()))
-        self._kernels = _loaded('#include "machine.h"\n' + "".join(parts), "-fsanitize=alignment", *options)
+        with tempfile.TemporaryDirectory() as folder:
+            source = '#include "machine.h"\n' + "".join(parts)
+            self._kernels = _loaded(source, folder, ("-fsanitize=alignment", *options), [runner_path])
 
     def run(self, fusion, inputs, dtypes, *, backwards=False):
         """The outputs and the status word. `backwards` turns round what may run in any order."""

@@ -44,7 +44,7 @@ def test_matches_the_reference(emulate, head, shape, classes, dtypes, attrs):
 
 def test_a_dropped_cell_is_zero_even_if_it_overflows(emulate, head):
     op = head((1, 1, 2, 2), 1, clip_bbox=False)
-    op.inputs["X"][0, :, 0, 0] = [0, 0, 95, 95, -2, np.nan]
+    op.inputs[op.op.inputs["X"][0]][0, :, 0, 0] = [0, 0, 95, 95, -2, np.nan]
     results = emulate(op)
     assert not results["Boxes"][0, 0].any()
     assert not results["Scores"][0, 0].any()
