@@ -44,6 +44,7 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("fuse_residual_connection", "force_fp32_output"), (False,)),
     **dict.fromkeys(("Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_x", "Scale_y", "Scale_weights"), (1.0, [1.0])),
     **dict.fromkeys(("scale_x", "scale_y", "scale_out", "fuse_activation_scale"), (1.0, [1.0])),
+    "fused_output_scale": (1.0,),
     **{f"fused_{what}_{slot}": ([],) for what in ("reshape", "transpose") for slot in ("X", "Y", "Out")},
 }
 _TRAINING_SLOTS = {"MomentumTensor", "Seed", "InAccum", "InState"}
