@@ -28,8 +28,12 @@ def predictor_of(prefix, *, saves_optimised=False):
 
 
 def run(predictor, feed):
-    (out,) = predictor.run([paddle.to_tensor(feed[name]) for name in predictor.get_input_names()])
-    return out.numpy()
+    """By handles, since Paddle 2.6 can crash as it returns a list of tensors."""
+    for name in predictor.get_input_names():
+        predictor.get_input_handle(name).copy_from_cpu(feed[name])
+    predictor.run()
+    (name,) = predictor.get_output_names()
+    return predictor.get_output_handle(name).copy_to_cpu()
 
 
 class Head(paddle.nn.Layer):
@@ -78,7 +82,9 @@ def test_a_convolution_with_a_residual_and_an_activation(paddle2, device, tmp_pa
             inputs = {slot: paddle.static.data(slot, array.shape) for slot, array in feed.items()}
             out = program.global_block().create_var(name="out", dtype="float32")
             window = {"paddings": [1, 1], "groups": 2, "use_mkldnn": True}
-            program.global_block().append_op("fused_conv2d", inputs, {"Output": out}, attrs | window)
+            program.global_block().append_op(
+                type="fused_conv2d", inputs=inputs, outputs={"Output": out}, attrs=attrs | window
+            )
         executor = paddle.static.Executor(paddle.CPUPlace())
         (right,) = executor.run(program, {slot: array.copy() for slot, array in feed.items()}, [out])
         paddle.static.save_inference_model(

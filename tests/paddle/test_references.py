@@ -39,7 +39,12 @@ SUCCESSORS = {
     "sync_batch_norm": "batch_norm",
     "unsqueeze": "unsqueeze2",
 }
-UNKNOWN_TO_PADDLE = {op_type for op_type in CONVERTERS if op_type.startswith("trtx_")}
+# These have no classic op that runs alone. test_exports.py holds whole programs of them to Paddle.
+CONTROL_FLOW = {
+    "if", "while", "checked_index", "pad_like", "array_pop", "create_array", "lod_array_length", "read_from_array",
+    "slice_array", "tensor_array_to_tensor", "write_to_array",
+}  # fmt: skip
+UNKNOWN_TO_PADDLE = {op_type for op_type in CONVERTERS if op_type.startswith("trtx_")} | CONTROL_FLOW
 RANDOM = {op_type for op_type, one in CONVERTERS.items() if one.trait(Random)}  # test_distributions.py has these
 PADDLE_3_FLAGS = {"exact", "half_to_even", "inclusive", "paddle3", "python_bounds"}  # the JSON loader sets them
 # Those that it leaves out for the files of this release. Paddle 3.0 writes version 1.
@@ -56,6 +61,9 @@ THROUGH_FLOAT32 = {"matmul_v2", "reduce_mean"} if PADDLE_3 else {"matmul_v2"}
 NAN_BY_PLACE = {"p_norm", "pool2d"} | (
     set() if PADDLE_3 else {"elementwise_max", "elementwise_min", "reduce_max", "reduce_min"}
 )
+EMPTY_INPUTS_NEED_PADDLE_3 = {
+    "arg_max", "bilinear_interp_v2", "conv2d", "elementwise_mul", "matmul_v2", "reduce_sum", "top_k_v2",
+}  # fmt: skip
 INDEX_SLOTS = ("Index", "Ids")
 NEGATIVE_INDICES_NEED_PADDLE_3 = {"gather", "gather_nd", "index_select", "put_along_axis", "scatter", "take_along_axis"}
 
@@ -89,6 +97,10 @@ def why_paddle_cannot(op, inputs, outputs):
     negative = any((slots[slot] < 0).any() for slot in INDEX_SLOTS if slot in slots)
     if not PADDLE_3 and op.type in NEGATIVE_INDICES_NEED_PADDLE_3 and negative:
         return "Paddle 2 refuses negative indices, or reads outside the tensor"
+    if not PADDLE_3 and op.type in EMPTY_INPUTS_NEED_PADDLE_3 and not all(array.size for array in inputs.values()):
+        return "Paddle 2 refuses an empty input"
+    if op.type in ("argsort", "top_k_v2") and max(x.shape, default=0) > 1000 and np.unique(x).size < x.size:
+        return "Paddle leaves the order of equal values open, and keeps it only in short rows"
     if op.type == "pad" and min(attrs.get("paddings") or [0]) < 0:
         return "Paddle refuses negative padding"
     if op.type == "pool2d" and -1 in attrs.get("ksize", ()):
@@ -107,7 +119,7 @@ def packaged_cases():
     """By the op types that they use. Left out are the cases of models, and those of what must be refused."""
     by_type = collections.defaultdict(list)
     for case in shipped_cases():
-        if case.model is None and case.expect.error is None:
+        if case.model is None and case.expect.error is None and CONTROL_FLOW.isdisjoint(op.type for op in case.ops):
             for op_type in dict.fromkeys(op.type for op in case.ops):
                 by_type[op_type].append(case)
     return by_type
