@@ -161,6 +161,11 @@ class Dense(Heavy):
         """The lanes that an output reads of each pixel."""
         return self.block or self.sources[0].lanes
 
+    @property
+    def terms(self) -> int:
+        """The products that are added up for an output."""
+        return self.depth * math.prod(self.window.sizes)
+
 
 @dataclass(eq=False)
 class Depthwise(Heavy):

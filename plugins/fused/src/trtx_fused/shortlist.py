@@ -10,6 +10,7 @@ import numpy as np
 from trtx import Array
 from trtx.ext import Chip
 from trtx_fused.nodes import Attention, Dense, Total, pieces, rounded
+from trtx_fused.plans import grid_of
 from trtx_fused.steps import Chain, Step
 from trtx_fused.tiles import Profile
 
@@ -26,8 +27,7 @@ _LEAST_RING = 48 << 10
 
 def shortlist(chain: Chain, profiles: Mapping[Step, Profile], extent: Sequence[int], chip: Chip) -> list[list[int]]:
     """The rows, columns and lanes of each tile that may fit into shared memory, the likeliest first."""
-    n, h, w = extent
-    n, h, w = (n, h, w) if chain.spans == "image" else (n, 1, h * w) if chain.spans == "pixels" else (1, 1, n * h * w)
+    w, h, n = grid_of(chain.spans, extent, 1, 1, 1)
     shapes = _rectangles(h, w) if chain.spans == "image" else _runs(chain, w)
     tiles = np.array([(*shape, width) for shape, width in itertools.product(shapes, _widths(chain))])
     rows, columns, lanes = tiles.T
@@ -53,7 +53,7 @@ def _each_block(
         work += values * (_INSTRUCTION * (profile.effort + 2) + _BYTE * (loaded + profile.stored))
         shared += 2 * values * bool(step.held)
         if isinstance(node, Dense):
-            depth, piped = node.depth * math.prod(node.window.sizes), step in chain.piped
+            depth, piped = node.terms, step in chain.piped
             pixels = -(-rows * columns // (unit := 64 if piped else 16)) * unit
             work += depth * np.maximum(lanes, 16) * (pixels * (_PIPED_PRODUCT if piped else _PRODUCT) + 2 * _BYTE)
             work += rows * columns * depth * 2 * _BYTE * (step.source is None)

@@ -1,6 +1,5 @@
 """Decides which nodes are computed once and kept, and which ride along or are computed again by each reader."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -62,7 +61,7 @@ def reachable(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _is_deep(node: Node) -> bool:
-    return isinstance(node, Dense) and not node.is_vector and node.depth * math.prod(node.window.sizes) >= _DEEP
+    return isinstance(node, Dense) and not node.is_vector and node.terms >= _DEEP
 
 
 def _moved_from(node: Node) -> list[Node]:

@@ -190,7 +190,7 @@ class Layout:
         source = self.placed[step.source or step]
         if isinstance(node, Dense) and step in self.chain.piped:
             conflicts = math.gcd(node.window.strides[1], 8) if step.source else 1
-            depth = node.depth * math.prod(node.window.sizes)
+            depth = node.terms
             return shares.piped(tile, depth, conflicts, not step.source, self.tiling.ring)
         if isinstance(node, Dense):
             staged = weight_bytes(node, placed.lanes) <= self.tiling.staged

@@ -146,5 +146,5 @@ class Tuner:
     def _is_worth_piping(self, node: Node) -> bool:
         if not isinstance(node, Dense) or node.block or node.is_vector:
             return False
-        depth, pixels = node.depth * math.prod(node.window.sizes), math.prod(self.numbers[one] for one in node.extent)
+        depth, pixels = node.terms, math.prod(self.numbers[one] for one in node.extent)
         return depth >= 64 and node.lanes >= 32 and pixels * depth * node.lanes >= _WORTH_PIPING

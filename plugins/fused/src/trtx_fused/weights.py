@@ -38,7 +38,7 @@ def packed(packing: Packing) -> Array:
 def packed_bytes(packing: Packing) -> int:
     """At least as many as `packed` gives."""
     if isinstance(node := packing.node, Dense):
-        return 2 * rounded(node.lanes, 32) * rounded(node.depth * math.prod(node.window.sizes), 64)
+        return 2 * rounded(node.lanes, 32) * rounded(node.terms, 64)
     if isinstance(node, Input):
         return packed(packing).nbytes
     return 4 * node.lanes * (math.prod(node.window.sizes) if isinstance(node, Depthwise) else 1)
@@ -46,7 +46,7 @@ def packed_bytes(packing: Packing) -> int:
 
 def weight_bytes(node: Dense, lanes: int) -> int:
     """Those for so many lanes of its result."""
-    return 2 * rounded(lanes, 16) * rounded(node.depth * math.prod(node.window.sizes), 16)
+    return 2 * rounded(lanes, 16) * rounded(node.terms, 16)
 
 
 def _matrix(node: Dense) -> Array:
