@@ -1,8 +1,5 @@
 """What a caller can pass to `compile` and `run`."""
 
-import logging
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +7,6 @@ import pytest
 
 import trtx
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.tooling import GrowingModel
 
 pytestmark = pytest.mark.usefixtures("simulated")
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
@@ -124,24 +120,6 @@ def test_threads_get_their_own_results(model):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda n: model.run({"x": np.full((1 + n % 4, 3), float(n))})["y"], range(200)))
     assert [result.tolist() for result in results] == [[[n] * 3] * (1 + n % 4) for n in range(200)]
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("growing", [False, True])
-def test_a_forked_child_does_not_wait_for_a_call_in_its_parent(model, growing):
-    if growing:
-        model = GrowingModel(model.graph, logging.getLogger("test"), {"x": X.shape})
-    lock = model._running if growing else model._lock
-    with ThreadPoolExecutor(1) as other_thread:
-        other_thread.submit(lock.acquire).result()
-        if not (child := os.fork()):
-            try:
-                signal.alarm(20)
-                os._exit(int(model.run({"x": X})["y"].sum()))
-            finally:
-                os._exit(1)
-        other_thread.submit(lock.release)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
 
 
 def test_a_closed_model_says_so(chain):

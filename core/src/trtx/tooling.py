@@ -21,6 +21,7 @@ from trtx._plugins.devices import device_for_gpu
 from trtx._program.builder import build
 from trtx._program.device import Measurable, Racing
 from trtx._program.program import UnexpectedShape
+from trtx._program.seats import Seats
 from trtx._program.settings import PRECISIONS, parse_bytes, unsized_inputs
 from trtx._store.atomic import write_atomically
 from trtx._store.built import BUILT_FILE, BuiltFile, is_built_file, read_built
@@ -48,6 +49,7 @@ __all__ = [
     "Measurable",
     "MissingOp",
     "Racing",
+    "Seats",
     "UnexpectedShape",
     "all_ops",
     "build",

@@ -29,6 +29,7 @@ from trtx._store.built import BuiltFile, is_built_file, read_built
 from trtx._store.cache import Cache
 
 PathLike = str | os.PathLike[str]
+_USUAL_CONCURRENCY, _MOST_CONCURRENCY = 8, 1024
 
 
 def load(path: PathLike, *, registry: Registry | None = None) -> Graph:
@@ -65,6 +66,7 @@ def compile(
     min_subgraph_size: int = 1,
     workspace: int | str | None = None,
     cache: bool | PathLike = True,
+    concurrency: int | None = None,
     progress: Progress | None = None,
     registry: Registry | None = None,
 ) -> Model:
@@ -83,6 +85,7 @@ def compile(
         min_subgraph_size: A group of fewer ops than this runs on the host.
         workspace: TensorRT's limit on scratch memory, in bytes or as text such as "32MiB".
         cache: False for none, or a folder. By default the variable TRTX_CACHE_DIR, else the user's cache folder.
+        concurrency: How many calls may run at once. By default the variable TRTX_CONCURRENCY, else 8.
         progress: Called with a line of text at each stage.
         registry: Plugins other than the installed ones (provisional).
     """
@@ -99,6 +102,7 @@ def compile(
         min_subgraph_size=min_subgraph_size,
         workspace=workspace,
         cache=cache,
+        concurrency=concurrency,
         progress=progress,
         registry=registry,
     )
@@ -113,6 +117,7 @@ def compile_with(
     device: str | None = None,
     fallback: str = "warn",
     cache: bool | PathLike = True,
+    concurrency: int | None = None,
     progress: Progress | None = None,
     registry: Registry | None = None,
     **options: Any,
@@ -129,7 +134,7 @@ def compile_with(
             _warn(note, ShapeWarning)
     settings = Settings.of(graph, precision=precision, shapes=shapes, **options)
     check_disabled(settings, graph, registry.converters)
-    recipe = replace(_recipe(graph, settings, opened, cache, registry), fusing=fusing)
+    recipe = replace(_recipe(graph, settings, opened, cache, registry, concurrency), fusing=fusing)
     with needing_memory("compiling a model", graph.weights.values()):
         return _model(recipe, recipe.obtain(progress, _refuse_fallbacks if fallback == "error" else None), progress)
 
@@ -151,7 +156,7 @@ def compile_fused(
     settings, opened = Settings.of(graph, **{"precision": "fp16", **options}), open_device(device, registry)
     if not isinstance(opened, RunsFused):
         raise TrtxError(f"The device {opened.name!r} runs no fused kernels.")
-    recipe = _recipe(graph, settings, opened, False, registry)
+    recipe = _recipe(graph, settings, opened, False, registry, None)
     with opened.stopwatch() as stopwatch:
         with opened.activate():
             planner = Planner(graph, settings, registry)
@@ -165,12 +170,14 @@ def open(
     *,
     device: str | None = None,
     cache: bool | PathLike = True,
+    concurrency: int | None = None,
     progress: Progress | None = None,
     registry: Registry | None = None,
 ) -> Model:
     """Open a `.trtx` file, which holds executable code: only one from a source that you trust.
 
     On another GPU or TensorRT, or with other converters, it is built again from its graph, with a `RebuildWarning`.
+    The other arguments are as for `compile`.
     """
     registry, path = registry or installed(), Path(path).expanduser()
     try:
@@ -179,14 +186,22 @@ def open(
         read_built(path, plans=False)  # what is wrong with the file is told first
         raise
     # A simulated device runs networks, and needs no plans.
-    return open_built(path, read_built(path, plans=not opened.simulated), opened, cache, progress, registry)
+    return open_built(
+        path, read_built(path, plans=not opened.simulated), opened, cache, progress, registry, concurrency
+    )
 
 
 def open_built(
-    path: Path, built: BuiltFile, device: Device, cache: bool | PathLike, progress: Progress | None, registry: Registry
+    path: Path | str,
+    built: BuiltFile,
+    device: Device,
+    cache: bool | PathLike,
+    progress: Progress | None,
+    registry: Registry,
+    concurrency: int | None = None,
 ) -> Model:
-    """`trtx.open` of a file that has been read already."""
-    recipe = _recipe(built.graph, built.settings, device, cache, registry)
+    """`trtx.open` of a file that has been read already. `path` only names it in messages."""
+    recipe = _recipe(built.graph, built.settings, device, cache, registry, concurrency)
     changes = [
         f"its {what} was {built.environment.get(what)} and is now {now}"
         for what, now in recipe.environment.items()
@@ -216,11 +231,28 @@ def _warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def _recipe(graph: Graph, settings: Settings, opened: Device, cache: bool | PathLike, registry: Registry) -> Recipe:
+def _recipe(
+    graph: Graph,
+    settings: Settings,
+    opened: Device,
+    cache: bool | PathLike,
+    registry: Registry,
+    concurrency: int | None,
+) -> Recipe:
+    concurrency = _concurrency(concurrency)
     tf32.claim(settings.precision, simulated=opened.simulated)
     if settings.precision == "fp32":
         require_true_fp32(opened, registry)
-    return Recipe(graph, settings, registry, opened, Cache(None if cache is True else Path(cache)) if cache else None)
+    kept = Cache(None if cache is True else Path(cache)) if cache else None
+    return Recipe(graph, settings, registry, opened, kept, concurrency=concurrency)
+
+
+def _concurrency(given: int | None) -> int:
+    name = "TRTX_CONCURRENCY" if given is None else "concurrency"
+    text = os.environ.get(name, "").strip() or str(_USUAL_CONCURRENCY) if given is None else str(given)
+    if not text.isdecimal() or not 1 <= int(text) <= _MOST_CONCURRENCY:
+        raise TrtxError(f"{name} must be a whole number from 1 to {_MOST_CONCURRENCY}, not {text!r}.")
+    return int(text)
 
 
 def _refuse_fallbacks(program: Program) -> None:

@@ -15,7 +15,7 @@ from trtx._model.api import PathLike, compile
 from trtx._model.declared import LackingShapes, complete_shapes
 from trtx._model.forks import give_locks
 from trtx._model.inputs import check_names
-from trtx._model.model import Model
+from trtx._model.model import ClosedModel, Model
 from trtx._model.planning import plan
 from trtx._model.wider_ranges import exactly, wider_ranges, with_batches
 from trtx._net import tf32
@@ -33,7 +33,7 @@ class GrowingModel:
     """Answers every shape that the graph can run, and builds with room to spare for those outside its ranges.
 
     The ranges that the user or the model's folder gives are built at once, and that build stays. Threads may share the
-    model: their calls take turns, but a call that is in range never waits for another's wider build.
+    model: their calls overlap, and one that is in range never waits for another's wider build.
 
     Args:
         graph: The model.
@@ -73,7 +73,7 @@ class GrowingModel:
             self._build_first(profiles)
 
     def _make_locks(self) -> None:
-        self._running, self._building = threading.Lock(), threading.Lock()
+        self._building = threading.Lock()
 
     @property
     def latest(self) -> Model | None:
@@ -92,10 +92,10 @@ class GrowingModel:
 
     def close(self) -> None:
         """Free the device's memory. A later call builds again."""
-        with self._building, self._running:
-            for model in self._first + self._grown:
+        with self._building:
+            models, self._first, self._grown = self._first + self._grown, [], []
+            for model in models:
                 model.close()
-            self._first, self._grown = [], []
 
     def _known_profiles(self, shapes: Any, precision: str) -> list[Profile]:
         try:
@@ -122,10 +122,14 @@ class GrowingModel:
             self._ranges = {}
 
     def _run_in_range(self, inputs: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, Any] | None:
-        with self._running:
-            for model in self._first + self._grown:
-                if any(_holds(profile, shapes) for profile in model.settings.profiles):
+        for model in self._first + self._grown:
+            if any(_holds(profile, shapes) for profile in model.settings.profiles):
+                try:
                     return model.run(inputs)
+                except ClosedModel:
+                    if model in self._first + self._grown:
+                        raise
+                    return self._run_in_range(inputs, shapes)  # another thread has just replaced that build
         return None
 
     def _check_ranks(self, shapes: Mapping[str, Shape]) -> None:
@@ -144,12 +148,11 @@ class GrowingModel:
         model = self._build_widest(shapes)
         outputs = model.run(inputs)
         (self._ranges,) = model.settings.profiles
-        with self._running:
-            kept = [old for old in self._grown if not _covers(self._ranges, old.settings.profiles[0])]
-            before, self._grown = self._grown, [*kept, model][-_MOST_GROWN:]
-            for old in before:
-                if old not in self._grown:
-                    old.close()
+        kept = [old for old in self._grown if not _covers(self._ranges, old.settings.profiles[0])]
+        before, self._grown = self._grown, [*kept, model][-_MOST_GROWN:]
+        for old in before:
+            if old not in self._grown:
+                old.close()
         return outputs
 
     def _build_widest(self, shapes: Mapping[str, Shape]) -> Model:

@@ -42,6 +42,8 @@ class Recipe:
     device: Device
     cache: Cache | None
     fusing: Fusing = "measured"
+    concurrency: int = 1
+    """How many calls may run at once. It has no bearing on the program."""
 
     @cached_property
     def environment(self) -> dict[str, str]:

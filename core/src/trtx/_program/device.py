@@ -11,7 +11,7 @@ from trtx._program.program import Program
 
 
 class Executable(Protocol):
-    """A program that is ready to run. Calls may come from any thread, but one at a time."""
+    """A program that is ready to run. Calls may come from any thread, one at a time unless it is `Overlapping`."""
 
     @property
     def overflowed(self) -> bool:
@@ -31,6 +31,13 @@ class Executable(Protocol):
         """Put what has been compiled so far into the `KernelStore`."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Overlapping(Protocol):
+    """If `overlaps` is true, threads may be in an executable's `run` and `settle` at once. A model limits them."""
+
+    overlaps: bool
 
 
 @runtime_checkable

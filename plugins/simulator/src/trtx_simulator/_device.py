@@ -58,6 +58,7 @@ def open_simulator(index: int) -> Simulator:
 
 class Simulation:
     overflowed = False
+    overlaps = True
 
     def __init__(self, program: Program, registry: Catalog) -> None:
         self._program, self._registry = program, registry
