@@ -291,6 +291,25 @@ def sliced(net, x):
     return net.op("strided_slice", {"Input": x}, axes=[net.axis], starts=[start], ends=[end], strides=[step])
 
 
+def framed(net, x):
+    """A border, or a crop, that a convolution or a pool reads, or both as in the stem of an HGNet."""
+    widths, value = net.choices((0, 0, 1, 1, 2, -1), k=4), net.one_of(0.0, 0.0, 0.0, -1.5)
+    if net.chance(0.3):
+        starts, ends = net.pair(0, 1, 2), net.pair(2**31 - 1, 2**31 - 1, -1, 5)
+        y = net.op("slice", {"Input": x}, axes=[1, 2] if net.last else [2, 3], starts=starts, ends=ends)
+    elif net.chance(0.5):
+        y = net.op("pad2d", x, paddings=widths, pad_value=value, data_format=net.layout)
+    else:
+        axis, layout = (1, "NDHWC") if net.last else (2, "NCDHW")
+        y = net.op("unsqueeze2", x, axes=[axis])
+        y = net.op(
+            "squeeze2", net.op("pad3d", y, paddings=[*widths, 0, 0], value=value, data_format=layout), axes=[axis]
+        )
+    if net.chance(0.4):
+        return net.concat([net.pool(y, keeps=True), net.conv(y, None, (2, 3))])
+    return net.one_of(dense, dense, separable, pooled, excited, image_out)(net, y)
+
+
 def pixel_shuffled(net, x):
     factor = net.one_of(2, 2, 3)
     y = net.conv(x, factor * factor * net.one_of(1, 3, 8), (1, 3))
@@ -399,7 +418,7 @@ def decoder(net, x):
 BODIES = [
     *(dense, separable, grouped, transposed, excited, inverted, residual, pooled, pyramid, scaled, branches),
     *(shuffled, sliced, pixel_shuffled, spatial_gate, normalized, partial_formula, interrupted, wide),
-    *(preactivated, positioned, refined),
+    *(preactivated, positioned, refined, framed),
 ]
 HEADS = [image_out, features_out, moved_out, boxes_out, classifier, segments, transformer, decoder, distances]
 BLOCKS = [*BODIES, *HEADS]

@@ -69,6 +69,20 @@ def test_each_way_to_resize_is_right():
     check_whole(net)
 
 
+@pytest.mark.parametrize("sizes", [[(2, 6, 5)], [(1, 4, 4), (2, 9, 7), (1, 5, 6)]], ids=["one shape", "a range"])
+def test_each_way_to_pad_and_to_crop_is_right(sizes):
+    net = Network(0, len(sizes))
+    x = net.conv(net.image(sizes, 8), 8, ends=False)
+    framed = [
+        net.op("pad2d", x, paddings=[0, 1, 2, 0]),
+        net.op("pad", x, paddings=[0, 0, 0, 0, 1, -1, -2, 1], pad_value=-1.5),
+        net.op("slice", {"Input": x}, axes=[2, 3], starts=[1, 0], ends=[2**31 - 1, -2]),
+        net.op("slice", {"Input": x}, axes=[3], starts=[2], ends=[-1]),
+    ]
+    net.outputs += [*framed, *(net.conv(one, 8, (2,), ends=False) for one in framed)]
+    check_whole(net)
+
+
 def test_a_mean_of_the_input_waits_until_its_sums_are_cleared():
     net = Network(0)
     net.outputs.append(net.conv(net.mean(net.image([(2, 9, 7)], 12)), 8, ends=False))

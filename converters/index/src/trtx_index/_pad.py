@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Fills
+from trtx import Array, Draw, Net, Size, Tensor, TensorType, converter, trt
+from trtx.ext import Computes, Fills, forms
 from trtx_index._arguments import integers, number_type
 
 _FILLS = Fills(lambda *inputs, pad_value: [pad_value])
@@ -35,7 +35,7 @@ def _pairs(paddings: Sequence[Size], axes: int) -> Widths:
     return list(zip(paddings[::2], paddings[1::2], strict=True))
 
 
-def _spatial(x: Array | Tensor, pairs: Widths, data_format: str) -> Widths:
+def _spatial(x: Array | Tensor | TensorType, pairs: Widths, data_format: str) -> Widths:
     axes = "DHW"[-len(pairs) :]
     if data_format not in (f"NC{axes}", f"N{axes}C", "AnyLayout") or x.ndim != len(pairs) + 2:
         raise ValueError(f"the input must be NC{axes} or N{axes}C, but is {data_format} with {x.ndim} axes")
@@ -78,6 +78,23 @@ def pad_reference(
     return _padded_reference(x, _pairs(paddings, x.ndim), "constant", value)
 
 
+def _pad_form(
+    x: TensorType, value: TensorType | None = None, *, paddings: Sequence[int], pad_value: float
+) -> forms.Pad | None:
+    return None if value or not x.ndim else forms.Pad("X", tuple(_pairs(paddings, x.ndim)), pad_value)
+
+
+def _image_form(axes: int, value: str) -> Computes:
+    def read(x: TensorType, given: TensorType | None = None, **attrs: Any) -> forms.Pad | None:
+        if attrs["mode"] != "constant" or (given and given.value is None):
+            return None
+        pairs = _pairs(integers(attrs["paddings"], given.value if given else None), axes)
+        widths = _spatial(x, pairs[::-1] if axes == 3 else pairs, attrs["data_format"])
+        return forms.Pad("X", tuple(widths), attrs[value])
+
+    return Computes(read)
+
+
 def _pad_examples(draw: Draw) -> dict[str, object]:
     shape = draw.shape(1)
     paddings = [draw.integer(0, 3) for _ in 2 * shape]
@@ -88,7 +105,7 @@ def _pad_examples(draw: Draw) -> dict[str, object]:
     "pad",
     reference=pad_reference,
     examples=_pad_examples,
-    traits=[_FILLS],
+    traits=[_FILLS, Computes(_pad_form)],
 )
 def pad(net: Net, x: Tensor, value: Tensor | None = None, *, paddings: Sequence[int], pad_value: float) -> Tensor:
     return _padded(net, x, _pairs(paddings, x.ndim), "constant", pad_value if value is None else value)
@@ -126,7 +143,7 @@ def pad2d_reference(
     "pad2d",
     reference=pad2d_reference,
     examples=lambda draw: _image_examples(draw, "HW", ("constant", "reflect", "edge"), "pad_value", "float32"),
-    traits=[_FILLS],
+    traits=[_FILLS, _image_form(2, "pad_value")],
 )
 def pad2d(
     net: Net,
@@ -163,7 +180,7 @@ def _pad3d_examples(draw: Draw) -> dict[str, object]:
     "pad3d",
     reference=pad3d_reference,
     examples=_pad3d_examples,
-    traits=[Fills(lambda *inputs, value: [value])],
+    traits=[Fills(lambda *inputs, value: [value]), _image_form(3, "value")],
 )
 def pad3d(
     net: Net,

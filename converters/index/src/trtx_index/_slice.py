@@ -101,8 +101,8 @@ def _examples(draw: Draw, *, strided: bool) -> dict[str, object]:
     return {"input": draw.tensor(shape, any_type(draw)), "infer_flags": [flag] * len(window["axes"]), **arguments}
 
 
-def _form(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Parts | None:
-    """It has one if it cuts only one axis, whose size is fixed."""
+def _form(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Parts | forms.Pad | None:
+    """It has one if it cuts only one axis, whose size is fixed, or else only borders of fixed widths."""
     slots = [[one.value for one in (slot if isinstance(slot, list) else [slot]) if one] for slot in tensors]
     if not x.ndim or any(value is None for values in slots for value in values):
         return None
@@ -112,11 +112,18 @@ def _form(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Parts | None:
     ]
     window = _window(x, *given, **attrs)
     if any(size < 0 and not window.is_whole(axis) for axis, size in enumerate(x.shape)):
-        return None
+        return _crop(x, window)
     sizes = [max(size, 0) for size in x.shape]
     picked = [range(size)[part] for size, part in zip(sizes, replace(window, dropped=()).slices(sizes), strict=True)]
     axis, *others = [axis for axis, size in enumerate(sizes) if picked[axis] != range(size)] or [0]
-    return forms.Parts("Input", axis, (picked[axis],)) if picked[axis] and not others else None
+    return forms.Parts("Input", axis, (picked[axis],)) if picked[axis] and not others else _crop(x, window)
+
+
+def _crop(x: TensorType, window: Window) -> forms.Pad | None:
+    borders = [window.borders(axis, size) for axis, size in enumerate(x.shape)]
+    if window.dropped or not all(borders):
+        return None
+    return forms.Pad("Input", tuple((-before, -after) for before, after in filter(None, borders)))
 
 
 def _indexing(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Take | None:

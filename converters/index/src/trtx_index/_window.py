@@ -79,6 +79,14 @@ class Window:
         start, end, step = self.bounds.get(axis, (0, _OPEN, 1))
         return bool(start == 0 and end >= _OPEN and step == 1)
 
+    def borders(self, axis: int, size: int) -> tuple[int, int] | None:
+        """The elements that it leaves out before and after all others, at that size, or at any if it is -1."""
+        start, end, step = self.bounds.get(axis, (0, _OPEN, 1))
+        if size >= 0:
+            picked = range(size)[start:end]
+            return (picked.start, size - picked.stop) if step == 1 and picked else None
+        return (start, max(-end, 0)) if step == 1 and start >= 0 and not 0 <= end < _OPEN else None
+
     def span(self, x: Tensor, axis: int) -> Span:
         """For layers."""
         net, size = x.net, x.size(axis)

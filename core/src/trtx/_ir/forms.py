@@ -165,9 +165,17 @@ class Parts:
     ranges: tuple[range, ...]
 
 
-Form = (
-    Formula | Convolution | Pool | Resize | Reduce | Normalize | Softmax | Product | Reshape | Transpose | Join | Parts
-)
+@dataclass(frozen=True)
+class Pad:
+    """Each axis gets so many elements of `value` before and after it. A negative width cuts elements off."""
+
+    source: str
+    widths: tuple[tuple[int, int], ...]
+    value: float = 0.0
+
+
+_Move = Reshape | Transpose | Join | Parts | Pad
+Form = Formula | Convolution | Pool | Resize | Reduce | Normalize | Softmax | Product | _Move
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ class _Samples:
             return rows if axis == new.index(-1) == 0 and len(sources) == 1 else 0
         if isinstance(form, forms.Softmax | forms.Normalize | forms.Join):
             return rows if form.axis != axis else 0
+        if isinstance(form, forms.Pad):
+            return rows if form.widths[axis] == (0, 0) else 0
         if isinstance(form, forms.Reshape):
             return _reshaped(shape, rows, new)
         if isinstance(form, forms.Parts) and form.axis != axis:

@@ -8,7 +8,21 @@ import numpy as np
 
 from trtx_fused.arguments import Arguments
 from trtx_fused.lifting import INPUT_TYPES, OUTPUT_TYPES
-from trtx_fused.nodes import Apply, Constant, Input, Join, Node, Output, Paired, Pick, Refined, Resize, Total, Unfold
+from trtx_fused.nodes import (
+    Apply,
+    Constant,
+    Framed,
+    Input,
+    Join,
+    Node,
+    Output,
+    Paired,
+    Pick,
+    Refined,
+    Resize,
+    Total,
+    Unfold,
+)
 from trtx_fused.steps import Chain
 
 
@@ -89,6 +103,8 @@ class Expressions:
             return self._each(at, f"{whole} - ({at.c} + i < 4 ? 0 : part_of(to_pair({whole}, 0), 0))")
         if isinstance(node, Paired):
             return self._paired(node, at)
+        if isinstance(node, Framed) and not node.only_crops:
+            return self._framed(node, at)
         if isinstance(node, Resize) and node.mode != "nearest":
             return self._interpolated(node, at)
         return self.value(node.sources[0], self._moved(node, at))
@@ -103,7 +119,7 @@ class Expressions:
             first = _choice(at, {end: f"{self._arguments.kept(one)} + {p.c}" for end, (one, p) in parts.items()})
             pitch = _choice(at, {end: str(one.lanes) for end, (one, _) in parts.items()})
             return f"{first} + (long long){self._pixel(node, at)} * {pitch}"
-        if isinstance(node, Resize | Unfold) and not self._chain.is_kept(node):
+        if isinstance(node, Resize | Unfold | Framed) and not self._chain.is_kept(node):
             return self.address(node.sources[0], self._moved(node, at))
         return self.place(node, at)
 
@@ -176,6 +192,12 @@ class Expressions:
         left, right = (self.value(source, Point(at.n, at.y, x, "0", 4)) for x in columns)
         return self._each(at, f"{lane} < 4 ? {left}.at[{lane} % 4] : 2 * {at.x} < {last} ? {right}.at[{lane} % 4] : 0")
 
+    def _framed(self, node: Framed, at: Point) -> str:
+        moved, (h, w) = self._moved(node, at), map(self._arguments.size, node.sources[0].extent[1:])
+        inner = self.value(node.sources[0], moved._replace(y=f"clamped({moved.y}, {h})", x=f"clamped({moved.x}, {w})"))
+        is_inner = f"(unsigned){moved.y} < {h} && (unsigned){moved.x} < {w}"
+        return self._each(at, f"{is_inner} ? {inner}.at[i] : {self._arguments.number(node.value)}")
+
     def _step(self, node: Resize, axis: int) -> str:
         old, new = (self._arguments.size(one.extent[1 + axis]) for one in (node.sources[0], node))
         less = " - 1" * node.corners
@@ -188,6 +210,8 @@ class Expressions:
             high, wide = node.factors
             lane = f"({at.c} + (rest({at.y}, {high}) * {wide} + rest({at.x}, {wide})) * {node.lanes})"
             return Point(at.n, f"quotient({at.y}, {high})", f"quotient({at.x}, {wide})", lane, at.width)
+        if isinstance(node, Framed):
+            return Point(at.n, f"({at.y} - {node.before[0]})", f"({at.x} - {node.before[1]})", at.c, at.width)
         assert isinstance(node, Resize)
         places = []
         for axis, index in enumerate((at.y, at.x)):

@@ -1,7 +1,9 @@
 """Views of what convolutions, products, pools and resizes give."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from trtx_fused.nodes import (
     Dense,
     Depthwise,
     Extent,
+    Framed,
     Node,
     Resize,
     Unfold,
@@ -27,6 +30,7 @@ from trtx_fused.views import View, axis_of, kinds, picked
 
 _MOST_EXPANDED_WEIGHTS = 1 << 20
 _MOST_REPEATED_WEIGHTS = 1 << 14
+_LARGEST_HALF = 65504
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,7 @@ def convolved(op: Op, sizes: Sizes, given: View | Blocks, filter: Filter, window
     view = as_image(op, sizes, view, filter.axis)
     if filter.transposed:
         return _spread(op, sizes, view, filter, window, result)
+    view, window = _unframed(view, window)
     extent = _slid(sizes, view.node, window, result, filter.axis)
     groups, each, inputs, _ = filter.weights.shape
     if inputs == 1 and groups > 1:
@@ -151,6 +156,18 @@ def convolved(op: Op, sizes: Sizes, given: View | Blocks, filter: Filter, window
     node = Dense(op, extent, len(outputs), (source,), window, filter.weights, view.lanes.ravel(), outputs, block)
     node = as_stem(node, sizes)
     return _image(_biased(node, filter.bias, outputs), np.arange(filter.outputs), result, filter.axis)
+
+
+def _unframed(view: View, window: forms.Window) -> tuple[View, forms.Window]:
+    """A border of zeros is a convolution's own padding."""
+    node = view.node
+    if not isinstance(node, Framed) or node.value or min(*node.before, *node.after, *window.before, *window.after) < 0:
+        return view, window
+    before, after = (
+        tuple(map(sum, zip(*pairs, strict=True)))
+        for pairs in ((window.before, node.before), (window.after, node.after))
+    )
+    return replace(view, node=node.sources[0]), replace(window, before=before, after=after)
 
 
 def _over_pixels(filter: Filter, window: forms.Window, factors: tuple[int, int]) -> tuple[Filter, forms.Window]:
@@ -209,6 +226,22 @@ def pooled(op: Op, sizes: Sizes, view: View, form: forms.Pool, result: Value) ->
         raise Unfit("its windows have gaps")
     node = Depthwise(*common, form.window) if form.kind == "max" else Average(*common, form.window, form.counts_padding)
     return _image(node, view.lanes, result, form.axis)
+
+
+def framed(op: Op, sizes: Sizes, view: View, form: forms.Pad, shape: Sequence[Any]) -> View:
+    if not abs(form.value) <= _LARGEST_HALF:
+        raise Unfit("its border is beyond the range of fp16")
+    axes, extent, widths = list(view.axes), view.node.extent._asdict(), {"h": (0, 0), "w": (0, 0)}
+    for at, pair in enumerate(form.widths):
+        if pair == (0, 0):
+            continue
+        if (kind := kinds(axes[at])) not in widths:
+            raise Unfit("it pads or crops another axis than the rows or the columns")
+        widths[kind], axes[at] = pair, axis_of(kind, shape[at])
+        extent[kind] = sizes.linear(shape[at], extent[kind], 1, sum(pair))
+    (top, bottom), (left, right) = widths.values()
+    node = Framed(op, Extent(**extent), view.node.lanes, (view.node,), (top, left), (bottom, right), form.value)
+    return View(node, tuple(axes), view.lanes)
 
 
 def resized(op: Op, sizes: Sizes, view: View, form: forms.Resize, result: Value) -> View:

@@ -50,8 +50,8 @@ class Lifter:
             if is_wide(op):
                 raise Unfit("it computes in fp32")
             view = self._view(op, names[0])
-            parts = zip(op.writes, meaning.ranges, strict=True)
-            self.lifted |= {n: view.sliced(meaning.axis, part).reshaped(self._values[n].shape) for n, part in parts}
+            parts = zip(op.writes, (self._part(op, view, meaning.axis, one) for one in meaning.ranges), strict=True)
+            self.lifted |= {name: part.reshaped(self._values[name].shape) for name, part in parts}
             self._written.update(op.writes)
             return
         result = self._values[op.writes[0]]
@@ -76,6 +76,13 @@ class Lifter:
         numbers = iter(np.argsort(order).tolist())
         axes = tuple(tuple(next(numbers) if kind == "c" else kind for kind in kinds(axis)) for axis in view.axes)
         return Output(name, self._values[name].dtype, view.node, axes, view.lanes.transpose(order).shape)
+
+    def _part(self, op: Op, view: View, axis: int, part: range) -> View:
+        if kinds(view.axes[axis]) not in ("h", "w") or part.step != 1 or not part:
+            return view.sliced(axis, part)
+        shape, widths = view.shape, [(0, 0)] * len(view.axes)
+        shape[axis], widths[axis] = len(part), (-part.start, part.stop - shape[axis])
+        return images.framed(op, self.sizes, view, forms.Pad("", tuple(widths)), shape)
 
     def _result(self, op: Op, meaning: Meaning, names: list[str], result: Value) -> Lifted:
         if is_sum(meaning) and isinstance(self.lifted.get(names[-1]), Scores):
@@ -126,6 +133,10 @@ class Lifter:
                 return images.pooled(op, self.sizes, view, meaning, result)
             case forms.Resize():
                 return images.resized(op, self.sizes, view, meaning, result)
+            case forms.Pad():
+                if 0 in result.min_shape:
+                    raise Unfit("it may leave nothing")
+                return images.framed(op, self.sizes, view, meaning, result.shape)
             case forms.Reduce():
                 return _reduced(op, view, meaning).reshaped(result.shape)
             case forms.Softmax(axis=axis):

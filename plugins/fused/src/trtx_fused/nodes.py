@@ -54,6 +54,8 @@ class Node:
     @property
     def only_moves(self) -> bool:
         """Whether each of its groups is one of a source."""
+        if isinstance(self, Framed):
+            return self.only_crops
         return isinstance(self, Join | Unfold) or (isinstance(self, Resize) and self.mode == "nearest")
 
     @property
@@ -121,6 +123,19 @@ class Unfold(Node):
     """Each pixel of the source becomes so many rows and columns of pixels, whose lanes it holds in turn."""
 
     factors: tuple[int, int]
+
+
+@dataclass(eq=False)
+class Framed(Node):
+    """The source with so many rows and columns of `value` before and after it. Negative widths crop it."""
+
+    before: tuple[int, int]
+    after: tuple[int, int]
+    value: float
+
+    @property
+    def only_crops(self) -> bool:
+        return max(*self.before, *self.after) <= 0
 
 
 @dataclass(eq=False)

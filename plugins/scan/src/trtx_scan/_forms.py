@@ -64,6 +64,9 @@ def _of_one(form: forms.Form, x: Array, shape: Sequence[int]) -> Any:
     match form:
         case forms.Pool(axis=axis):
             return np.moveaxis(_pooled(np.moveaxis(x, axis, 1), form), 1, axis)
+        case forms.Pad(_, widths, value):
+            grown = np.pad(x, np.maximum(widths, 0), constant_values=value)
+            return grown[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)]
         case forms.Resize():
             return _resized(x, form, shape)
         case forms.Reduce(_, kind, axes):
