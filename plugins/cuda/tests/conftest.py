@@ -10,6 +10,7 @@ import itertools
 import mmap
 import re
 import sys
+import threading
 from collections import Counter, deque
 from functools import partial
 from pathlib import Path
@@ -58,6 +59,7 @@ class Stream:
         self.handle, self.green = next(driver.handles), green
         self.work, self.queued, self.done = deque(), 0, 0
         self.recording, self.waits = None, 0
+        self.driver = driver
         driver.streams[self.handle] = self
 
     def queue(self, work):
@@ -68,13 +70,15 @@ class Stream:
             self.recording.append(work)
 
     def run(self, until):
-        while self.done < until:
-            self.work.popleft()()
-            self.done += 1
+        with self.driver.running:
+            while self.done < until:
+                self.work.popleft()()
+                self.done += 1
 
     def synchronize(self):
         assert self.recording is None
         self.waits += 1
+        self.driver.on_wait(self)
         self.run(self.queued)
 
 
@@ -86,6 +90,8 @@ class Driver:
 
     def __init__(self):
         self.memory, self.streams, self.handles = {}, {}, itertools.count(100)
+        self.running, self.on_wait = threading.RLock(), lambda stream: None
+        self.capacity = 1 << 40
         self.streams[1] = Stream(self)
         self.green_is_current = False
         self.calls = Counter()
@@ -120,7 +126,12 @@ class Driver:
                 return block[address - start :][:nbytes].view(dtype)
         raise AssertionError("this memory is not allocated")
 
+    def mem_get_info(self):
+        return self.capacity - sum(block.size for block in list(self.memory.values())), self.capacity
+
     def mem_alloc(self, nbytes):
+        if nbytes > self.mem_get_info()[0]:
+            raise CudaError("cuMemAlloc failed")
         room = np.full(nbytes + 512, 0x55, np.uint8)
         block = room[-room.ctypes.data % 512 :][:nbytes]
         self.memory[block.ctypes.data] = block
@@ -297,6 +308,7 @@ class Context:
         self.machine, self.step, self.addresses, self.met, self.helpers = machine, step, {}, set(), []
         self.shape = step.profiles[0][step.inputs[0]].opt
         self.needed = 512
+        machine.on_context()
         machine.contexts += 1
 
     def set_optimization_profile_async(self, profile, stream):
@@ -560,6 +572,7 @@ class Machine:
         self.on_enqueue = lambda stream, helpers: None
         self.stream, self.array = partial(Stream, self.driver), partial(Foreign, self.driver)
         self.store, self.loop, self.branch = Store(), loop_of, branch_of
+        self.on_context = lambda: None
         self.steps, self.executables = {}, []
 
     def engine(self, plan):

@@ -257,9 +257,8 @@ def test_fp32_stays_true_beside_torch(order):
 
 @pytest.mark.parametrize(("error", "status"), [("ValueError", 1), ("KeyboardInterrupt", -2)])
 def test_the_process_exits_cleanly(error, status):
-    done = run_program(
-        after=f"model.executable._lane.transfers.download = lambda *_: exec('raise {error}'); model.run(dict(x=x))"
-    )
+    transfers = "model.executable._lanes.first.transfers"
+    done = run_program(after=f"{transfers}.download = lambda *_: exec('raise {error}'); model.run(dict(x=x))")
     assert done.returncode == status
     assert done.stderr.strip().endswith(error)
 

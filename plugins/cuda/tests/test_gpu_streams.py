@@ -122,7 +122,7 @@ def test_another_threads_calls_never_fail_while_new_shapes_are_captured(torch):
         thread.join()
     assert rounds
     assert errors == []
-    stages = model.executable._lane.stages._stages.values()
+    stages = model.executable._lanes.first.stages._stages.values()
     assert all(placement._graph for _, placements in stages for placement in placements.values())
 
 

@@ -16,26 +16,31 @@ _GLANCE_SECONDS = 0.1  # an interrupt can keep a thread that leaves from saying 
 class Seats(Generic[Seat]):
     """Each call has one of `all` to itself. Whoever waits holds the door, so that no later call gets ahead.
 
-    `choose` is given the free seats, in their order, and a call's arguments. It picks one, or None to wait.
+    `when_full` is called whenever a call finds none free, and may see to it that one is added.
     """
 
-    def __init__(self, seats: Sequence[Seat], choose: Callable[..., Seat | None] | None = None) -> None:
-        self.all, self._choose = list(seats), choose
-        self._taken: dict[tuple[int, object], Seat] = {}
+    def __init__(self, seats: Sequence[Seat], when_full: Callable[[], object] = lambda: None) -> None:
+        self.all, self._when_full = list(seats), when_full
+        self._taken: dict[Seat | None, int] = {}
+        """With the thread that has each."""
         self._door = threading.RLock()  # a signal's handler may come to it on the thread that waits there
         self._changes: SimpleQueue[None] = SimpleQueue()
         self._is_awaited = False
 
-    def use(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """`work(seat, *arguments)`. This is no context manager, as an interrupt can keep one of those from ending."""
-        ticket = threading.get_ident(), object()
+    def use(self, work: Callable[..., Result], *arguments: Any, rank: Callable[[Seat], Any] | None = None) -> Result:
+        """`work(seat, *arguments)`, in the first free seat, or in that of the lowest `rank`.
+
+        This is no context manager, as an interrupt can keep one of those from ending.
+        """
+        seat, thread = None, threading.get_ident()
         try:
             with self._door:
-                seat = self._free(arguments) if self._taken or (self._choose and len(self.all) > 1) else self.all[0]
-                self._taken[ticket] = seat
+                if (seat := self._free(rank)) is None:
+                    seat = self._wait_for(lambda: self._free(rank))
+                self._taken[seat] = thread
             return work(seat, *arguments)
         finally:
-            self._taken.pop(ticket, None)
+            self._taken.pop(seat, None)
             if self._is_awaited:
                 self._changes.put(None)
 
@@ -63,19 +68,18 @@ class Seats(Generic[Seat]):
             self._door.release()
 
     def refuse_inside(self) -> None:
-        if any(thread == threading.get_ident() for thread, _ in self._taken.copy()):
+        if threading.get_ident() in self._taken.values():
             raise TrtxError(
                 "This thread is in the middle of a call of the model, and cannot wait for that call to end. "
                 "In a signal's handler, raise an exception instead."
             )
 
-    def _free(self, arguments: Sequence[Any]) -> Seat:
-        def look() -> Seat | None:
-            taken = set(self._taken.copy().values())
-            free = [seat for seat in self.all if seat not in taken]
-            return self._choose(free, *arguments) if self._choose else free[0] if free else None
-
-        return self._wait_for(look) if (seat := look()) is None else seat
+    def _free(self, rank: Callable[[Seat], Any] | None) -> Seat | None:
+        for seat in sorted(self.all, key=rank) if rank else self.all:
+            if seat not in self._taken:
+                return seat
+        self._when_full()
+        return None
 
     def _wait_for(self, look: Callable[[], Result | None]) -> Result:
         try:

@@ -70,12 +70,15 @@ def raise_earlier(verdicts: Iterable[Verdict]) -> None:
 
 
 class Backlog:
-    """The unfinished calls on one stream, oldest first. Their reports take up to `report_bytes` each."""
+    """The unfinished calls on one stream, oldest first. Their reports take up to `report_bytes` each.
 
-    def __init__(self, gpu: Gpu, stream: Stream, report_bytes: int) -> None:
+    Only the lane's call adds to it, but any thread may settle it.
+    """
+
+    def __init__(self, gpu: Gpu, stream: Stream, report_bytes: int, overflowed: threading.Event) -> None:
         self._gpu, self._stream, self._report_bytes = gpu, stream, report_bytes
         self.calls: deque[tuple[Verdict, Array | None, Sequence[object], int]] = deque()
-        self.overflowed = threading.Event()
+        self._overflowed, self._lock = overflowed, threading.Lock()
         self._held_bytes = 0
         self._blocks: list[Block] = []
         self._free: list[Array] = []
@@ -87,24 +90,35 @@ class Backlog:
             raw = self._room()
             report = unread[0], raw
             pycuda.memcpy_dtoh_async(raw[: unread[0].nbytes], unread[1], self._stream.raw)
-        verdict = Verdict(Event().record(self._stream.handle), report, self.overflowed)
-        self.calls.append((verdict, raw, held, held_bytes))
-        self._held_bytes += held_bytes
+        verdict = Verdict(Event().record(self._stream.handle), report, self._overflowed)
+        with self._lock:
+            self.calls.append((verdict, raw, held, held_bytes))
+            self._held_bytes += held_bytes
         return verdict
 
+    def wait(self) -> None:
+        with self._lock:
+            latest = self.calls[-1][0] if self.calls else None
+        if latest:
+            latest.wait()
+
     def settle(self) -> None:
-        """Let go of the calls that have finished, and raise for those whose fault nobody has been told."""
+        raise_earlier(self.take_untold())
+
+    def take_untold(self) -> list[Verdict]:
+        """Let go of the calls that have finished, and give those whose fault, if any, nobody has been told."""
         finished = []
-        while self.calls:
-            verdict, raw, _, held_bytes = self.calls[0]
-            if self._held_bytes - held_bytes <= _HELD_BYTES and not verdict.event.has_passed():
-                break
-            verdict.wait()
-            self.calls.popleft()
-            self._held_bytes -= held_bytes
-            self._free += [] if raw is None else [raw]
-            finished.append(verdict)
-        raise_earlier(verdict for verdict in finished if not verdict.told)
+        with self._lock:
+            while self.calls:
+                verdict, raw, _, held_bytes = self.calls[0]
+                if self._held_bytes - held_bytes <= _HELD_BYTES and not verdict.event.has_passed():
+                    break
+                verdict.wait()
+                self.calls.popleft()
+                self._held_bytes -= held_bytes
+                self._free += [] if raw is None else [raw]
+                finished.append(verdict)
+        return [verdict for verdict in finished if not verdict.told]
 
     def _room(self) -> Array:
         if not self._free:  # many at once, since pinning memory is slow
@@ -117,6 +131,7 @@ class Backlog:
         try:
             self.settle()
         finally:
-            self.calls.clear()
+            with self._lock:
+                self.calls.clear()
             self._free.clear()
             self._blocks.clear()

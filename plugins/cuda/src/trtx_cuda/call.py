@@ -39,6 +39,8 @@ class Call:
     """Whether the host waits for the GPU before the call returns."""
     is_idle = False
     """Whether the host has waited, and has queued nothing since."""
+    has_spoilt_inputs = False
+    """Whether outputs may have been written over them, so that it cannot be made again."""
     met_new_shape = False
     has_counts = False
     """Whether the data has decided some of its sizes so far."""
@@ -47,6 +49,7 @@ class Call:
         self, loaded: Loaded, inputs: Mapping[str, Any], profile: int, stream: Any, out: Mapping[str, Any]
     ) -> None:
         self._loaded, self.profile, self.out = loaded, profile, out
+        self._given = inputs, stream
         self.stream = None if stream is None else CallerStream(stream)
         self.arrays: dict[str, Array] = {**loaded.program.constants}
         self.shapes: dict[str, tuple[int, ...]] = {**loaded.constant_shapes}
@@ -62,6 +65,11 @@ class Call:
                 self.arrays[name] = array
         if out or self.gpu_inputs:
             self._direct_outputs(stream)
+
+    def anew(self) -> "Call":
+        """The same call, of which nothing has been done."""
+        inputs, stream = self._given
+        return Call(self._loaded, inputs, self.profile, stream, self.out)
 
     def _direct_outputs(self, stream: Any) -> None:
         loaded, program, inputs = self._loaded, self._loaded.program, self.gpu_inputs.values()

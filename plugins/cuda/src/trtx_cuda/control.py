@@ -17,7 +17,7 @@ from trtx_cuda import conditional
 from trtx_cuda.engine import Shapes
 from trtx_cuda.fused import BoundFused
 from trtx_cuda.loaded import Loaded
-from trtx_cuda.memory import ALIGNMENT, aligned, as_scratch, scratch_room
+from trtx_cuda.memory import ALIGNMENT, Block, aligned, as_scratch, scratch_room
 from trtx_cuda.moves import Decision, Move, enqueue_moves
 from trtx_cuda.report import FIRST_WORD
 from trtx_cuda.streams import Stream
@@ -33,8 +33,11 @@ K = TypeVar("K")
 class ControlRunner:
     """A loop or a branch of the `loaded` program, with a lane for each of its bodies."""
 
-    def __init__(self, step: LoopStep | BranchStep, loaded: Loaded, lanes: Sequence["Lane"]) -> None:
+    def __init__(
+        self, step: LoopStep | BranchStep, loaded: Loaded, lanes: Sequence["Lane"], stop: Block | None
+    ) -> None:
         self.step, self.loaded, self.lanes = step, loaded, lanes
+        self.stop_address = stop.address if stop else 0
         self.can_capture = bool(loaded.gpu.green_context)
 
     def bind(self, profile: int, shapes: Shapes) -> "BoundControl | None":
@@ -171,7 +174,7 @@ class BoundLoop(BoundControl):
         state = {name: addresses[output] for name, output in zip(body.body.parameters, step.outputs, strict=False)}
         inner = body.addresses(addresses, scratch) | state
         words = (addresses[self.statuses[-1].name] - addresses[FIRST_WORD]) // ALIGNMENT + 1
-        stop, status = self.runner.loaded.stop.address, addresses[self.statuses[0].name]
+        stop, status = self.runner.stop_address, addresses[self.statuses[0].name]
         start = Decision(handle, 0, scratch + self._turns, self._most_turns, stop, status, addresses[FIRST_WORD], words)
         first = [
             Move(state[name], addresses[operand], body.nbytes(name))

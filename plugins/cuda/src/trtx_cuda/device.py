@@ -1,9 +1,8 @@
 """The device as the core sees it."""
 
-import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from typing import Any
 
 from trtx import Array, TrtxError
@@ -14,6 +13,7 @@ from trtx_cuda.call import Call
 from trtx_cuda.driver import Gpu, gpu
 from trtx_cuda.foreign import adopt
 from trtx_cuda.lane import Lane
+from trtx_cuda.lanes import Lanes
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.shape_memory import BUDGET, Account
 from trtx_cuda.stopwatch import CudaStopwatch
@@ -46,24 +46,24 @@ class CudaDevice:
 
 
 class CudaExecutable:
-    """A loaded program, and the one lane on which its calls take turns."""
+    """A loaded program, and the lanes on which its calls run."""
+
+    overlaps = True
 
     def __init__(self, gpu: Gpu, program: Program, registry: Catalog, store: KernelStore, lent: bytes = b"") -> None:
         """`lent` are kernels that TensorRT has compiled for another engine."""
         self._gpu, self._store = gpu, store
         self._last: tuple[Mapping[str, Array], int] | None = None
-        self._lock = threading.Lock()  # another model's thread may come to make this one forget its shapes
+        self._must_forget = False
         with gpu:
             self._account = BUDGET.open(self._forget_shapes)
             self._loaded = Loaded(gpu, program, registry)
-            self._lane = Lane(self._loaded, self._account)
+            self._lanes = Lanes(self._loaded, self._account, self)
             # Also at exit, while CUDA is still there.
-            self._finalizer = gpu.finalize(self, _release, self._loaded, self._lane, self._account)
+            self._finalizer = gpu.finalize(self, _release, self._loaded, self._lanes, self._account)
             try:
                 self._loaded.load(store, lent)
-                for lane in self._lane.with_bodies():
-                    for index in lane.loaded.engines:
-                        lane.stages.runner(index)  # TensorRT-RTX compiles its kernels when a context is made
+                self._lanes.first.make_contexts()
                 self._loaded.flush()
             except BaseException:
                 self._finalizer()
@@ -71,68 +71,81 @@ class CudaExecutable:
 
     @property
     def overflowed(self) -> bool:
-        return self._lane.backlog.overflowed.is_set()
+        return self._loaded.overflowed.is_set()
 
     def run(self, inputs: Mapping[str, Any], profile: int, *, stream: Any, out: Mapping[str, Any]) -> dict[str, Any]:
         with self._gpu:
             call = Call(self._loaded, inputs, profile, stream, out)
             if BUDGET.exceeded:
-                BUDGET.settle()
-            with self._lock:
-                self._last = None
-                results = self._lane.run(call)
-                if not call.gpu_outputs and not call.gpu_inputs:
-                    self._last = inputs, profile
-                return results
+                self._keep_to_budget()
+            self._last = None
+            results = self._lanes.run(call)
+            if not call.gpu_outputs and not call.gpu_inputs:
+                self._last = inputs, profile
+            return results
 
     def settle(self) -> None:
-        if self._lane.backlog.calls:
-            with self._gpu, self._lock:
-                self._lane.stream.raw.synchronize()
-                self._lane.backlog.settle()
+        if any(lane.backlog.calls for lane in self._lanes.all):
+            with self._gpu:
+                self._lanes.settle(self._lanes.all, wait=True)
+
+    def _keep_to_budget(self) -> None:
+        BUDGET.settle()
+        if self._must_forget:
+            with self._lanes.alone():
+                if self._must_forget and BUDGET.exceeded:
+                    self._forget()
+                self._must_forget = False
+            BUDGET.review()
 
     def _forget_shapes(self) -> bool:
-        if not self._lock.acquire(blocking=False):
-            return False
-        try:
-            if self._finalizer.alive:
-                with self._gpu:
-                    self._lane.forget_shapes()
-                    self._loaded.forget_shapes()
-            self._account.clear()
-            return True
-        finally:
-            self._lock.release()
+        """From any model's thread. One whose calls overlap may never be idle, so its next call waits to do it."""
+        self._must_forget = True
+        return self._lanes.if_idle(self._forget)
+
+    def _forget(self) -> None:
+        if self._finalizer.alive:
+            with self._gpu:
+                for lane in self._lanes.all:
+                    lane.forget_shapes()
+                self._loaded.forget_shapes()
+        self._account.clear()
+        self._must_forget = False
+
+    @contextmanager
+    def _alone(self) -> Iterator[Lane]:
+        with self._gpu, self._lanes.alone() as lane:
+            yield lane
 
     def flush(self) -> None:
         if self._finalizer.alive and not forking.inherited:
-            with self._gpu, self._lock:
+            with self._alone():
                 self._loaded.flush()
 
     def close(self) -> None:
         if not forking.inherited:
-            with self._lock:
+            with self._lanes.alone():
                 self._last = None
                 self._finalizer()
 
     def device_seconds(self, repeats: int) -> list[float]:
-        with self._gpu, self._lock:
-            self._prepare_batch()
-            return timing.device_seconds(self._lane, self._last_call(), repeats)
+        with self._alone() as lane:
+            self._prepare_batch(lane)
+            return timing.device_seconds(lane, self._last_call(), repeats)
 
     def attribute(self, repeats: int) -> list[tuple[str, tuple[str, ...], float]]:
-        with self._gpu, self._lock:
-            self._prepare_batch()
-            return timing.attribute(self._lane, self._last_call(), repeats)
+        with self._alone() as lane:
+            self._prepare_batch(lane)
+            return timing.attribute(lane, self._last_call(), repeats)
 
     def prepare_batch(self) -> None:
-        with self._gpu, self._lock:
-            self._prepare_batch()
+        with self._alone() as lane:
+            self._prepare_batch(lane)
 
-    def _prepare_batch(self) -> None:
+    def _prepare_batch(self, lane: Lane) -> None:
         while self._last and any(step.may_pad for step in self._loaded.program.engines):
-            self._lane.stages.wait_for_batches()
-            self._lane.run(call := self._last_call())
+            self._lanes.wait_for_threads()
+            lane.run(call := self._last_call())
             if not call.padded:
                 return
 
@@ -141,15 +154,15 @@ class CudaExecutable:
         if not any(engine.dynamic and engine.kernels for engine in self._loaded.all_engines):
             return
         deadline = time.monotonic() + _SPECIALISING_SECONDS
-        with self._gpu, self._lock:
-            self._prepare_batch()
-            timing.capture_anew(self._lane, self._last_call)
+        with self._alone() as lane:
+            self._prepare_batch(lane)
+            timing.capture_anew(lane, self._last_call)
             while _is_busy() and time.monotonic() < deadline:
                 pass
-            timing.capture_anew(self._lane, self._last_call)
+            timing.capture_anew(lane, self._last_call)
 
     def load_similar(self, program: Program) -> "CudaExecutable":
-        with self._gpu, self._lock:
+        with self._alone():
             known = {step.plan for step in self._loaded.program.engines}
             is_known = known.issuperset(step.plan for step in program.engines)
             self._loaded.flush()
@@ -158,8 +171,7 @@ class CudaExecutable:
         return CudaExecutable(self._gpu, program, self._loaded.registry, _Unchanged(self._store), lent)
 
     def memory_bytes(self) -> int:
-        blocks = (block for lane in self._lane.with_bodies() for block in lane.stages.buffers.blocks)
-        return self._loaded.nbytes + sum(block.nbytes for block in blocks)
+        return self._loaded.nbytes + sum(lane.nbytes for lane in self._lanes.all)
 
     def _last_call(self) -> Call:
         if self._last is None:
@@ -186,9 +198,9 @@ def _is_busy() -> bool:
     return time.process_time() - before > _GLANCE_SECONDS / 5
 
 
-def _release(loaded: Loaded, lane: Lane, account: Account) -> None:
+def _release(loaded: Loaded, lanes: Lanes, account: Account) -> None:
     with ExitStack() as after:
-        for close in (account.clear, loaded.close, lane.close):
+        for close in (account.clear, loaded.close, lanes.close):
             after.callback(close)
-        lane.stages.wait_for_batches()
+        lanes.wait_for_threads()
         loaded.flush()

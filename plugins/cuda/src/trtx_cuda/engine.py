@@ -1,5 +1,6 @@
 """A TensorRT engine, which is loaded once, and the context in which one call at a time runs it."""
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,11 @@ class Engine:
         self._store, self._gpu, self._lent = store, gpu, lent
         self.kernels: RuntimeCache | None = None
         self._config: Any = None
+        self._creating = threading.Lock()
+        self.ready_batches: set[Any] = set()
+        """The batch sizes that any context has run, so that their kernels are compiled for all."""
+        self.preparing = threading.Lock()
+        """Held while a thread prepares a further one."""
         self._runtime = trt.Runtime(logger())
         with logged_errors() as errors, tf32_override():
             self.raw: Any = self._runtime.deserialize_cuda_engine(step.plan)
@@ -31,7 +37,7 @@ class Engine:
 
     def create_context(self) -> Any:
         """One whose scratch memory is lent to it."""
-        with logged_errors() as errors, tf32_override():
+        with self._creating, logged_errors() as errors, tf32_override():
             if self._config is None:
                 self._config = self._configure()
             context = None if self._config is None else self.raw.create_execution_context(self._config)
@@ -59,6 +65,7 @@ class Engine:
 
     def forget_shapes(self) -> None:
         """Free what TensorRT keeps for the shapes so far. The engine's contexts must have been closed."""
+        self.ready_batches.clear()
         self._config = None
         self._config = self._configure()
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,7 @@ class KernelRunner:
         self._functions: dict[str, Any] = {}
         self._tables: dict[bytes, Block] = {}
         self._shared_bytes: dict[str, int] = {}
+        self._lock = threading.Lock()  # lanes bind at once, and none may replace what another has loaded
         self.room: dict[int, int] = {}
         """By the number of its count, what a size with no bound has grown to."""
 
@@ -44,7 +46,7 @@ class KernelRunner:
         def buffer(name: str, shape: Sequence[int]) -> Buffer:
             return Buffer(name, dtypes[name], tuple(map(int, shape)))
 
-        with blaming(op):
+        with self._lock, blaming(op):
             types = self._registry.kernel_types(op, type_of)
             bounds = {name: tuple(map(self._grown, type_.shape)) for name, type_ in types.items()}
             outputs = {name: buffer(name, shape) for name, shape in bounds.items()}

@@ -1,5 +1,6 @@
 """What one call at a time owns, and the one path that every call takes through a program's steps."""
 
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,7 +15,7 @@ from trtx_cuda.backlog import Backlog, raise_earlier
 from trtx_cuda.call import Call, check_target
 from trtx_cuda.control import ControlRunner
 from trtx_cuda.loaded import Loaded
-from trtx_cuda.memory import ALIGNMENT
+from trtx_cuda.memory import ALIGNMENT, Block
 from trtx_cuda.placement import Placement, UncapturedError
 from trtx_cuda.pools import DevicePool
 from trtx_cuda.shape_memory import Account
@@ -34,18 +35,25 @@ class Lane:
     Every method needs the GPU to be current.
     """
 
-    def __init__(self, loaded: Loaded, account: Account) -> None:
+    def __init__(self, loaded: Loaded, account: Account, stop: Block | None = None) -> None:
         self.loaded, self._account = loaded, account
+        if loaded.has_loops and not stop:
+            stop = Block(loaded.gpu, ALIGNMENT, pinned=True)
+            stop.bytes[:] = 0
+        self.stop = stop
+        """A flag in pinned memory, which ends the loops that this lane and its bodies run while it is set."""
         self.stream = Stream(loaded.gpu)
+        self.last_stream: int | None = None
+        """The caller's stream that it last queued a call for."""
         self._controls = {
-            index: ControlRunner(step, loaded, [Lane(body, account) for body in loaded.bodies[index]])
+            index: ControlRunner(step, loaded, [Lane(body, account, stop) for body in loaded.bodies[index]], stop)
             for index, step in enumerate(loaded.program.steps)
             if isinstance(step, LoopStep | BranchStep)
         }
         self.stages = Stages(loaded, self.stream, account, self._controls)
         self.transfers = Transfers(loaded.gpu, self.stream)
         self._pool = DevicePool(loaded.gpu, self.stream)
-        self.backlog = Backlog(loaded.gpu, self.stream, loaded.status_words * ALIGNMENT)
+        self.backlog = Backlog(loaded.gpu, self.stream, loaded.status_words * ALIGNMENT, loaded.overflowed)
         self._event = Event()
 
     def with_bodies(self) -> list["Lane"]:
@@ -54,6 +62,17 @@ class Lane:
             self,
             *(one for runner in self._controls.values() for lane in runner.lanes for one in lane.with_bodies()),
         ]
+
+    @property
+    def nbytes(self) -> int:
+        """Of its tensors and scratch on the GPU."""
+        return sum(block.nbytes for lane in self.with_bodies() for block in lane.stages.buffers.blocks)
+
+    def make_contexts(self) -> None:
+        """Ahead of the first call, since TensorRT-RTX compiles or loads an engine's kernels for each."""
+        for lane in self.with_bodies():
+            for index in lane.loaded.engines:
+                lane.stages.runner(index)
 
     def run(self, call: Call, trace: list[Work] | None = None) -> dict[str, Any]:
         """The outputs. What was run for them is added to `trace`."""
@@ -222,7 +241,7 @@ class Lane:
 
     def _deliver(self, call: Call) -> dict[str, DeviceArray]:
         """The outputs that stay on the GPU, ready for the caller's stream."""
-        results = {}
+        results, call.has_spoilt_inputs = {}, bool(call.aliased)
         for name in call.gpu_outputs:
             if (result := call.targets.get(name)) is None:
                 lease = call.owners.get(name) or self._pool.lease(call.nbytes(name))
@@ -236,7 +255,7 @@ class Lane:
             results[name] = result
         verdicts = []
         if call.stream and not call.waits:
-            given = call.gpu_arrays
+            given, self.last_stream, self.loaded.has_backlog = call.gpu_arrays, call.stream.handle, True
             verdicts = [*call.verdicts, self.backlog.add(call.unread, given, sum(one.nbytes for one in given))]
             verdicts[-1].event.delay(call.stream.handle)
         elif not call.is_idle:
@@ -260,8 +279,8 @@ class Lane:
             call.is_idle = False
 
     def _wait(self, call: Call) -> None:
-        if self.loaded.has_loops:
-            self._wait_for_loops()
+        if self.stop and self.loaded.has_loops and threading.current_thread() is threading.main_thread():
+            self._wait_for_loops(self.stop)
         self.stream.raw.synchronize()
         call.is_idle = True
         if self.backlog.calls:
@@ -272,17 +291,17 @@ class Lane:
             (report, words), call.arriving = call.arriving, None
             report.check(words)
 
-    def _wait_for_loops(self) -> None:
-        """In Python, so that a signal can interrupt a loop that does not end."""
+    def _wait_for_loops(self, stop: Block) -> None:
+        """In Python, so that a signal can interrupt a loop that does not end. Only the main thread gets signals."""
         try:
             while not self.stream.is_done():
                 pass
         except BaseException:
-            self.loaded.stop.bytes[0] = 1
+            stop.bytes[0] = 1
             try:
                 self.stream.raw.synchronize()
             finally:
-                self.loaded.stop.bytes[0] = 0
+                stop.bytes[0] = 0
             raise
 
     def forget_shapes(self) -> None:

@@ -1,7 +1,7 @@
 """What a program loads onto a GPU once, for all its calls to share: engines, kernels and weights."""
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from trtx_cuda.engine import Engine, Shapes
 from trtx_cuda.fused import FusedRunner
 from trtx_cuda.kernel import KernelRunner
 from trtx_cuda.liveness import assign_slots
-from trtx_cuda.memory import ALIGNMENT, Block, upload_constant
+from trtx_cuda.memory import Block, upload_constant
 from trtx_cuda.modules import Modules, compile_all
 
 
@@ -49,15 +49,10 @@ class Loaded:
         self.borrowed_outputs = [name for name in program.outputs if name not in written]
         """Those that may be, or be views of, an input or a constant."""
         self.read_on_host = {name for step in program.steps if isinstance(step, HostStep) for name in step.inputs}
-
-    @cached_property
-    def stop(self) -> Block:
-        """A flag in pinned memory, which ends the loops that run on the GPU while it is set."""
-        if self._outer:
-            return self._outer.stop
-        flag = Block(self.gpu, ALIGNMENT, pinned=True)
-        flag.bytes[:] = 0
-        return flag
+        self.has_backlog = False
+        """Whether any call has returned without waiting for the GPU."""
+        self.overflowed = threading.Event()
+        """Set once such a call is known to have left the range of fp16."""
 
     def load(self, store: KernelStore, lent: bytes) -> None:
         program, fusers = self.program, self.registry.fusers
@@ -66,8 +61,6 @@ class Loaded:
         else:
             sources = [source for step in program.fused for source in fusers[step.fuser].sources(step.plan)]
             self.modules.load(compile_all(self.gpu, sources + [moves.SOURCE] * bool(self.bodies), store))
-        if self.has_loops:
-            self.stop  # noqa: B018 (no memory can be pinned during a capture)
         for index, step in enumerate(program.steps):
             if isinstance(step, EngineStep):
                 self.engines[index] = Engine(step, store, self.gpu, lent)

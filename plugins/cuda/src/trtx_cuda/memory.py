@@ -80,7 +80,7 @@ class Buffers:
 
     @property
     def blocks(self) -> list[Block]:
-        return [block for blocks in self._blocks.values() for block in blocks]
+        return [block for blocks in self._blocks.copy().values() for block in blocks]  # any thread may ask
 
     def clear(self) -> None:
         self._blocks.clear()

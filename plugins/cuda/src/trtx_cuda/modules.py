@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -49,6 +50,7 @@ class Modules:
         self._modules: list[Any] = []
         self._functions: dict[str, Any] = {}
         self._shared_bytes: dict[str, int] = {}
+        self._lock = threading.Lock()  # or one lane could lower the leave that another has just raised
 
     def __contains__(self, source: str) -> bool:
         return source in self._functions
@@ -61,9 +63,10 @@ class Modules:
     def function(self, launch: FusedLaunch) -> Any:
         """With leave to use the shared memory that the launch asks for."""
         function = self._functions[launch.source]
-        if launch.shared > self._shared_bytes.get(launch.source, 0):
-            checked(bindings.cuFuncSetAttribute(function, _SHARED_BYTES, int(launch.shared)))
-            self._shared_bytes[launch.source] = launch.shared
+        with self._lock:
+            if launch.shared > self._shared_bytes.get(launch.source, 0):
+                checked(bindings.cuFuncSetAttribute(function, _SHARED_BYTES, int(launch.shared)))
+                self._shared_bytes[launch.source] = launch.shared
         return function
 
     def close(self) -> None:

@@ -61,7 +61,8 @@ class Account:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self.shapes = self.grown = 0
-        self._bytes_per_shape = 0
+        self._bytes_per_shape = self._watchers = self._last_rss = 0
+        self._lock = threading.Lock()
 
     @property
     def nbytes(self) -> int:
@@ -77,10 +78,21 @@ class Account:
 
     @contextmanager
     def growing(self) -> Iterator[None]:
-        """Around other work for a shape. It takes no lock, so a thread that `forget` waits for may use it."""
-        before = psutil.Process().memory_info().rss
-        yield
-        self.grown += psutil.Process().memory_info().rss - before
+        """Around other work for a shape. What grows while several lanes are at it counts once.
+
+        It leaves the budget's lock alone, so a thread that `forget` waits for may use it.
+        """
+        self._watch(1)
+        try:
+            yield
+        finally:
+            self._watch(-1)
+
+    def _watch(self, change: int) -> None:
+        with self._lock:
+            rss = psutil.Process().memory_info().rss
+            self.grown += rss - self._last_rss if self._watchers else 0
+            self._watchers, self._last_rss = self._watchers + change, rss
 
     def clear(self) -> None:
         """After the engines have forgotten their shapes, or have been closed."""

@@ -58,7 +58,7 @@ class Predictor:
         return None if inputs is None else [handle.copy_to_cpu().view(Output) for handle in self._outputs.values()]
 
     def clone(self) -> "Predictor":
-        """A predictor with handles of its own. It shares the engines, so calls take turns."""
+        """A predictor with handles of its own. It shares the weights, and its calls overlap with this one's."""
         clone = copy.copy(self)
         clone._make_handles()
         return clone
