@@ -32,6 +32,7 @@ HERE = Path(__file__).parent
 PAGES = [HERE.parent / "docs" / "performance.md", HERE.parent / "README.md"]
 SIDES = ("trtx", "peer")
 MISSING = "not measured"
+SHARE_OF_COPIES = 0.9
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -241,9 +242,25 @@ def load(soak: Json) -> str:
         host, device = (", ".join(str(soak[key][side][at]) for at in (0, 4, -1)) for side in ("host_mib", "device_mib"))
         return f"MiB in the first, fifth and last tenth of {soak[key]['rounds']:,}: host {host}; GPU {device}"
 
+    def rate(side: str) -> str | None:
+        if not (found := soak.get("throughput", {}).get(side)):
+            return None
+        speed = "{median:,} calls a second ({least:,} to {most:,})".format_map(found["calls_per_second"])
+        return speed + "; {wrong} of {calls:,} results differ".format_map(found)
+
+    def share() -> str | None:
+        if not rate("one_model"):
+            return None
+        one, copies = (soak["throughput"][side]["calls_per_second"]["median"] for side in ("one_model", "copies"))
+        return f"{one / copies:.2f}, " + ("met" if one / copies >= SHARE_OF_COPIES else "**missed**")
+
     return table(
         ["load", "result"],
         [
+            ["1 thread", rate("one_thread")],
+            ["8 threads, one model", rate("one_model")],
+            ["8 threads, a copy of the model each", rate("copies")],
+            [f"one model over the copies, with a target of {SHARE_OF_COPIES}", share()],
             ["16 threads, one model", mixups("one_model")],
             ["16 threads, cloned predictors", mixups("cloned_predictors")],
             ["calls of 80 shapes", memory("varying_shapes")],

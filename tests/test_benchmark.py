@@ -214,6 +214,16 @@ def test_the_report_says_what_is_missed_missing_and_over_the_limit():
     assert "not tuned on: not measured" in found["headline"]
 
 
+@pytest.mark.parametrize(("shared", "verdict"), [(9000, "0.90, met"), (8000, "0.80, **missed**")])
+def test_the_report_holds_one_model_against_its_copies(shared, verdict):
+    soak = json.loads((report.HERE / "soak.json").read_text("utf-8")) | {"throughput": {}}
+    assert "| 8 threads, one model | not measured |" in report.load(soak)
+    for side, rate in {"one_thread": 1, "one_model": shared, "copies": 10_000}.items():
+        soak["throughput"][side] = {"calls_per_second": {"median": rate, "least": 1, "most": 2}, "calls": 7, "wrong": 3}
+    assert f"| {verdict} |" in report.load(soak)
+    assert "each | 10,000 calls a second (1 to 2); 3 of 7 results differ |" in report.load(soak)
+
+
 def test_the_means_keep_tuned_models_unseen_ones_and_detectors_apart():
     ours = {one.name: 400 if one.nms or one.loops else 40 if one.tuned else 80 for one in WORKLOADS}
     found = texts({name: {"gpu_us": times(trtx=us, peer=100)} for name, us in ours.items()})["targets"]
