@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 import trtx
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx.ext import BFLOAT16
+from trtx._store.built import BuiltFile, write_built
+from trtx.ext import BFLOAT16, Settings
 from trtx.tooling import read_built
 
 pytestmark = [pytest.mark.usefixtures("simulated"), pytest.mark.filterwarnings("ignore::trtx.FallbackWarning")]
@@ -314,3 +315,16 @@ def test_saving_over_a_private_file_keeps_it_private(saved, file):
     (path := file(saved)).chmod(0o600)
     build().save(path)
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_weights_that_several_threads_read_come_back_whole_and_under_the_checksum(tmp_path):
+    weights = {"w": np.arange(5_000_001, dtype=np.float32), "v": np.arange(300_000, dtype=np.float32)[::-1]}
+    graph, path = Graph({}, [], ["w", "v"], weights), tmp_path / "large.trtx"
+    write_built(path, BuiltFile(graph, Settings.of(graph), {}, None))
+    for name, found in read_built(path).graph.weights.items():
+        np.testing.assert_array_equal(found, weights[name])
+    with path.open("r+b") as file:
+        file.seek(18_000_000)
+        file.write(b"other bytes")
+    with pytest.raises(TrtxError, match="checksum"):
+        read_built(path)

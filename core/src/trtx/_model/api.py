@@ -6,6 +6,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from trtx._model.planning import Planner
 from trtx._model.recipe import Fusing, Obtained, Recipe
 from trtx._model.true_fp32 import require_true_fp32
 from trtx._net import tf32
-from trtx._plugins.devices import open_device
+from trtx._plugins.devices import is_simulated, open_device
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import Progress, build
 from trtx._program.device import Device, RunsFused
@@ -180,15 +181,17 @@ def open(
     The other arguments are as for `compile`.
     """
     registry, path = registry or installed(), Path(path).expanduser()
-    try:
-        opened = open_device(device, registry)
-    except TrtxError:
-        read_built(path, plans=False)  # what is wrong with the file is told first
-        raise
     # A simulated device runs networks, and needs no plans.
-    return open_built(
-        path, read_built(path, plans=not opened.simulated), opened, cache, progress, registry, concurrency
-    )
+    plans = not is_simulated(device, registry)
+    with ThreadPoolExecutor(1, "trtx-open") as beside:  # a GPU takes about as long to open as a large file to read
+        reading = [beside.submit(read_built, path, plans=plans)]
+        try:
+            opened = open_device(device, registry)
+        except TrtxError:
+            reading[0].result()  # what is wrong with the file is told first
+            raise
+    # Popped, so that a rebuild can let go of the plans.
+    return open_built(path, reading.pop().result(), opened, cache, progress, registry, concurrency)
 
 
 def open_built(

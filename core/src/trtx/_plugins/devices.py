@@ -13,8 +13,7 @@ def open_device(device: str | None = None, registry: Registry | None = None) -> 
     kinds = registry.devices
     if not isinstance(device, str | None):
         raise TrtxError(f'Give the device as text, such as "cuda:1", not {device!r}.')
-    text = device or os.environ.get("TRTX_DEVICE") or "cuda"
-    name, _, index = text.strip().lower().partition(":")
+    name, _, index = (text := _chosen(device)).strip().lower().partition(":")
     if index and not index.isdecimal():
         raise TrtxError(f"Cannot read the device {text!r}. Write it as KIND or KIND:INDEX.")
     if name == "auto":
@@ -32,6 +31,16 @@ def open_device(device: str | None = None, registry: Registry | None = None) -> 
             + registry.failures
         )
     return kinds[name].open(int(index or 0))
+
+
+def is_simulated(device: str | None, registry: Registry) -> bool:
+    """Whether `open_device` is sure to give a simulated device."""
+    kind = registry.devices.get(str(_chosen(device)).strip().lower().partition(":")[0])
+    return bool(kind and kind.simulated)
+
+
+def _chosen(device: str | None) -> str:
+    return device or os.environ.get("TRTX_DEVICE") or "cuda"
 
 
 def device_for_gpu(index: int) -> str:

@@ -14,6 +14,7 @@ import operator
 import os
 import struct
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BufferedReader
 from itertools import chain
@@ -32,7 +33,8 @@ MAGIC = b"\x89TRTX\r\n\x1a"
 FORMAT = 1
 _HEADER = struct.Struct("<8sIQQ")
 _DIGEST = hashlib.sha256().digest_size
-_CHUNK = 1 << 20
+_CHUNK, _FILLED_AT_ONCE, _READERS = 1 << 20, 8 << 20, 4
+_CUT_SHORT = "it was cut short while it was being read"
 _AGAIN = "Copy or build it again."
 
 
@@ -65,33 +67,46 @@ class BlobReader:
     """Reads each blob straight into its final place, and hashes all that it passes.
 
     It only goes forwards, so blobs are taken in the order in which they were added, and a small file cannot unfold
-    into a huge graph.
+    into a huge graph. Arrays stay empty until `holds` fills them on several threads, since fresh memory is slow.
     """
 
     def __init__(self, file: BufferedReader, start: bytes, size: int) -> None:
-        self._file, self._digest, self._size = file, hashlib.sha256(start), size
-        self._position = 0
+        self._file, self._size = file, size
+        self._first, self._position = len(start), 0
+        self._parts: list[tuple[int, bytes | memoryview | int]] = [(0, start)]
+        """By their place in the file: what has been read, what is to be filled, and the lengths of gaps."""
 
     def take(self, place: list[int]) -> bytes:
-        return self._read(self._seek(place))
+        return self._take(self._seek(place))
 
     def take_array(self, place: list[int], dtype: DType, shape: Shape) -> Array:
         if (length := self._seek(place)) != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"a tensor of shape {shape} exceeds or falls short of its {length} bytes")
-        array = np.empty(shape, dtype)
-        self._passed(_bytes_of(array)[: self._file.readinto(_bytes_of(array))], length)
+        view = _bytes_of(array := np.empty(shape, dtype))
+        for start in range(0, length, _FILLED_AT_ONCE):
+            self._pass(view[start : start + _FILLED_AT_ONCE])
         return array
 
     def text(self, length: int) -> bytes:
         """The JSON, which lies before the blobs."""
-        text = self._read(length)
-        self._position, self._size = 0, self._size - length
+        text = self._take(length)
+        self._first, self._position, self._size = self._first + length, 0, self._size - length
         return text
 
     def holds(self) -> bool:
-        """Go to the end, and tell whether the checksum is right."""
-        self._skip(self._size - self._position)
-        return self._file.read(_DIGEST + 1) == self._digest.digest()
+        """Fill the arrays, go to the end, and tell whether the checksum is right."""
+        self._seek([self._size, 0])
+        digest = hashlib.sha256()
+        with ThreadPoolExecutor(_READERS, "trtx-read") as pool:
+            large = ((at, part) for at, part in self._parts if isinstance(part, memoryview) and len(part) >= _CHUNK)
+            filling = {at: pool.submit(self._fill, at, part) for at, part in large}
+            for at, part in self._parts:
+                if isinstance(part, memoryview):
+                    digest.update(filling[at].result() if at in filling else self._fill(at, part))
+                else:
+                    digest.update(self._read(at, part) if isinstance(part, int) else part)
+        self._file.seek(self._first + self._size)
+        return self._file.read(_DIGEST + 1) == digest.digest()
 
     def _seek(self, place: list[int]) -> int:
         offset, length = map(operator.index, place)
@@ -99,22 +114,31 @@ class BlobReader:
             raise ValueError(
                 f"a blob exceeds the file or overlaps another: {length} bytes at offset {offset} of {self._size}"
             )
-        self._skip(offset - self._position)
+        for start in range(self._position, offset, _CHUNK):
+            self._pass(min(_CHUNK, offset - start))
         return length
 
-    def _skip(self, length: int) -> None:
-        for start in range(0, length, _CHUNK):
-            self._read(min(_CHUNK, length - start))
+    def _pass(self, part: bytes | memoryview | int) -> None:
+        self._parts.append((self._first + self._position, part))
+        self._position += part if isinstance(part, int) else len(part)
 
-    def _read(self, length: int) -> bytes:
-        self._passed(data := self._file.read(length), length)
+    def _take(self, length: int) -> bytes:
+        self._pass(data := self._read(self._first + self._position, length))
         return data
 
-    def _passed(self, data: bytes | memoryview, length: int) -> None:
-        if len(data) != length:
-            raise OSError("it was cut short while it was being read")
-        self._digest.update(data)
-        self._position += length
+    def _read(self, at: int, length: int) -> bytes:
+        self._file.seek(at)
+        if len(data := self._file.read(length)) != length:
+            raise OSError(_CUT_SHORT)
+        return data
+
+    def _fill(self, at: int, part: memoryview) -> memoryview:
+        done = 0
+        while done < len(part):
+            if not (count := os.preadv(self._file.fileno(), [part[done:]], at + done)):
+                raise OSError(_CUT_SHORT)
+            done += count
+        return part
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -136,7 +160,7 @@ def write_container(path: Path, content: Any, blobs: Blobs) -> None:
 
 @contextmanager
 def open_container(path: Path) -> Iterator[tuple[Any, BlobReader]]:
-    """The JSON and the blobs. The checksum is verified as the block ends, so use nothing of them before that."""
+    """The JSON and the blobs. Arrays are filled and all is verified as the block ends, so use nothing before that."""
     try:
         check_limit("file_bytes", size := path.stat().st_size, str(path))
         if not path.is_file():
