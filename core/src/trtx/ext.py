@@ -59,7 +59,7 @@ from trtx._plugins.markers import hookspec
 from trtx._plugins.registry import Registry, installed
 from trtx._program.builder import explain, is_dynamic
 from trtx._program.declared import DeclaredShapes
-from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore
+from trtx._program.device import Device, DeviceKind, Executable, Finding, KernelStore, Overlapping
 from trtx._program.program import (
     Body,
     BranchStep,
@@ -141,6 +141,7 @@ __all__ = [
     "Operator",
     "Outline",
     "Overflow",
+    "Overlapping",
     "Peak",
     "Planner",
     "Pointwise",

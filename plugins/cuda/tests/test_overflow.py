@@ -1,5 +1,6 @@
 """How a model turns to its build in fp32. On the pretended driver, an engine with checks overflows at infinity."""
 
+import threading
 import warnings
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -84,6 +85,26 @@ def test_a_call_that_waits_is_answered_at_once(machine, model, queue, call):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert queue(LOUD).numpy().tolist() == [np.inf, 4]
+
+
+def test_calls_that_overflow_together_get_one_build_in_fp32_which_holds_up_no_other_call(machine, model):
+    all_in, building, go = threading.Barrier(3), threading.Event(), threading.Event()
+    machine.driver.on_wait = lambda _: all_in.wait(20)
+
+    def on_context():
+        if threading.current_thread().name.startswith("trtx-call"):
+            machine.driver.on_wait = lambda _: None
+            building.set()
+            assert go.wait(20)
+
+    machine.on_context = on_context
+    with pytest.warns(OverflowWarning) as caught:  # noqa: PT031
+        calls = [model.submit({"x": np.float32([np.inf, n])}) for n in range(3)]
+        assert building.wait(20)
+        assert model.run({"x": np.float32(QUIET)})["y"].tolist() == [2, 3]
+        go.set()
+        assert [call.result(20)["y"][1] for call in calls] == [2, 3, 4]
+    assert (len(caught), len(machine.executables)) == (1, 2)
 
 
 def test_the_wrong_result_of_an_overflow_is_no_input_for_the_build_in_fp32(machine, model, queue):

@@ -226,6 +226,16 @@ def test_threads_and_clones_keep_their_own_data(config, cloned):
         shared.get_output_handle("y").copy_to_cpu()
 
 
+def test_the_calls_of_clones_overlap(config, monkeypatch):
+    first, all_in = create_predictor(config), threading.Barrier(4, timeout=60)
+    infer(first, rows(2))
+    run = first.model.executable.run
+    monkeypatch.setattr(first.model.executable, "run", lambda *given, **more: (all_in.wait(), run(*given, **more))[1])
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda number: infer(first.clone(), rows(2, number)), range(4)))
+    np.testing.assert_array_equal(results, [right(rows(2, number)) for number in range(4)])
+
+
 def test_a_run_can_be_handed_to_another_thread(config):
     predictor = create_predictor(config)
     predictor.get_input_handle("x").copy_from_cpu(rows(2))

@@ -115,7 +115,7 @@ class Model:
         """Write a `.trtx` file, whole or not at all. It replaces no file of another kind."""
         with self._seats.alone():
             self.executable.flush()
-        self._recipe.save(path, self.program)
+            self._recipe.save(path, self.program)
 
     def close(self) -> None:
         """Wait for the calls that are running or submitted, and free the device's memory."""

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -14,29 +15,33 @@ _GLANCE_SECONDS = 0.1  # an interrupt can keep a thread that leaves from saying 
 
 
 class Seats(Generic[Seat]):
-    """Each call has one of `all` to itself. Whoever waits holds the door, so that no later call gets ahead.
+    """Each call has one of `all` to itself. Whoever waits holds the door, so that no later call gets ahead."""
 
-    `when_full` is called whenever a call finds none free, and may see to it that one is added.
-    """
-
-    def __init__(self, seats: Sequence[Seat], when_full: Callable[[], object] = lambda: None) -> None:
-        self.all, self._when_full = list(seats), when_full
+    def __init__(self, seats: Sequence[Seat]) -> None:
+        self.all = list(seats)
         self._taken: dict[Seat | None, int] = {}
         """With the thread that has each."""
         self._door = threading.RLock()  # a signal's handler may come to it on the thread that waits there
         self._changes: SimpleQueue[None] = SimpleQueue()
         self._is_awaited = False
 
-    def use(self, work: Callable[..., Result], *arguments: Any, rank: Callable[[Seat], Any] | None = None) -> Result:
+    def use(
+        self,
+        work: Callable[..., Result],
+        *arguments: Any,
+        rank: Callable[[Seat], Any] | None = None,
+        when_full: Callable[[], object] = lambda: None,
+    ) -> Result:
         """`work(seat, *arguments)`, in the first free seat, or in that of the lowest `rank`.
 
+        `when_full` is called whenever none is free, and may see to it that one is added.
         This is no context manager, as an interrupt can keep one of those from ending.
         """
         seat, thread = None, threading.get_ident()
         try:
             with self._door:
-                if (seat := self._free(rank)) is None:
-                    seat = self._wait_for(lambda: self._free(rank))
+                if (seat := self._free(rank, when_full)) is None:
+                    seat = self._wait_for(partial(self._free, rank, when_full))
                 self._taken[seat] = thread
             return work(seat, *arguments)
         finally:
@@ -74,11 +79,11 @@ class Seats(Generic[Seat]):
                 "In a signal's handler, raise an exception instead."
             )
 
-    def _free(self, rank: Callable[[Seat], Any] | None) -> Seat | None:
+    def _free(self, rank: Callable[[Seat], Any] | None, when_full: Callable[[], object]) -> Seat | None:
         for seat in sorted(self.all, key=rank) if rank else self.all:
             if seat not in self._taken:
                 return seat
-        self._when_full()
+        when_full()
         return None
 
     def _wait_for(self, look: Callable[[], Result | None]) -> Result:

@@ -1,5 +1,6 @@
 """Runs a fused region as its generated kernels."""
 
+import threading
 from collections.abc import Mapping
 
 import pycuda.driver as pycuda
@@ -19,12 +20,14 @@ class FusedRunner:
     def __init__(self, step: FusedStep, fuser: Fuser, modules: Modules) -> None:
         self.step, self._fuser, self.modules = step, fuser, modules
         self.weights = upload_constant(modules.gpu, step.weights)
+        self._lock = threading.Lock()  # a fuser need not expect several lanes to bind one plan at once
 
     def bind(self, profile: int, shapes: Shapes) -> "BoundFused":
         step = self.step
         inputs = {name: shapes[name] for name in step.inputs}
         try:
-            bound = self._fuser.bind(step.plan, inputs)
+            with self._lock:
+                bound = self._fuser.bind(step.plan, inputs)
         except (Unsupported, ValueError) as error:
             given = ", ".join(f"{name} at {show_shape(shape)}" for name, shape in inputs.items())
             message = f"{step} cannot take {given}: {str(error).rstrip('.')}."

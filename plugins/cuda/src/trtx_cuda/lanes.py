@@ -33,7 +33,7 @@ class Lanes:
     def __init__(self, loaded: Loaded, account: Account, owner: object) -> None:
         self._loaded, self._account, self._owner = loaded, account, weakref.ref(owner)
         self.first = Lane(loaded, account)
-        self._seats = Seats([self.first], self._ask_for_lane)
+        self._seats = Seats([self.first])
         self.all = self._seats.all
         self._maker: threading.Thread | None = None
         self._most, self._not_before = math.inf, 0.0
@@ -41,7 +41,7 @@ class Lanes:
 
     def run(self, call: Call) -> dict[str, Any]:
         rank = partial(_work_in_front, call.stream.handle) if call.stream and len(self.all) > 1 else None
-        results = self._seats.use(self._run, call, rank=rank)
+        results = self._seats.use(self._run, call, rank=rank, when_full=self._ask_for_lane)
         return self._run_with_all_memory(call.anew()) if results is None else results
 
     def settle(self, lanes: Sequence[Lane], *, wait: bool) -> None:
@@ -123,7 +123,7 @@ class Lanes:
                 lane.make_contexts()
                 undo.pop_all()
             self._seats.add(lane)
-        except (TrtxError, MemoryError) as error:
+        except Exception as error:  # no call depends on this lane
             self._not_before = time.monotonic() + _RETRY_SECONDS
             _log.info("For now, at most %d calls overlap: %s", len(self.all), error)
 
