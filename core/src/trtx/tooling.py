@@ -14,8 +14,10 @@ from trtx._model.declared import LackingShapes, complete_shapes
 from trtx._model.gaps import Gaps, MissingOp, find_gaps, read_outline
 from trtx._model.growing import GrowingModel
 from trtx._model.inputs import check_names, choose_profile, host_array
+from trtx._model.joining import submit_joined, why_not_joined
 from trtx._model.race import has_regions
 from trtx._model.recipe import Fusing
+from trtx._model.samples import SAMPLES, sample
 from trtx._net.tf32 import leave_tf32, tf32_setting
 from trtx._plugins.devices import device_for_gpu
 from trtx._program.builder import build
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from trtx._cases.files import case_files, shipped_cases
     from trtx._cases.options import run_options
     from trtx._cli.output import columns, complain, say
+    from trtx._cli.shapes import read_shape_flags
     from trtx._records.case import op_table, parse_shape
 
 __all__ = [
@@ -40,6 +43,7 @@ __all__ = [
     "DEFAULT_RTOL",
     "PRECISIONS",
     "REPORT",
+    "SAMPLES",
     "BuiltFile",
     "FileKind",
     "Fusing",
@@ -80,14 +84,18 @@ __all__ = [
     "read_npy",
     "read_npz",
     "read_outline",
+    "read_shape_flags",
     "renamed",
     "run_options",
+    "sample",
     "say",
     "shipped_cases",
     "show_graph",
     "show_shape",
+    "submit_joined",
     "tf32_setting",
     "unsized_inputs",
+    "why_not_joined",
     "write_atomically",
 ]
 
@@ -100,6 +108,7 @@ if not TYPE_CHECKING:  # a program that only runs models does not wait for pydan
             "_cases.files": "case_files shipped_cases",
             "_cases.options": "run_options",
             "_cli.output": "columns complain say",
+            "_cli.shapes": "read_shape_flags",
             "_records.case": "op_table parse_shape",
         },
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import WITHIN_ONE, Competes, Computes, Peak, Smooth, forms
+from trtx.ext import WITHIN_ONE, Apart, Competes, Computes, Peak, Smooth, forms
 from trtx_activations._common import exact, in_fp32
 
 _FLOOR = -64.0  # Paddle raises a logit that is further below the largest to this
@@ -55,7 +55,7 @@ def softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
     reference=log_softmax_reference,
     examples=examples,
     numerics="bounded",
-    traits=[Smooth(), Peak(lambda x: _LOG_OF_MOST - _FLOOR), _ALONG_AXIS],
+    traits=[Smooth(), Peak(lambda x: _LOG_OF_MOST - _FLOOR), _ALONG_AXIS, Apart.but(lambda x, *, axis: [axis])],
 )
 def log_softmax(net: Net, x: Tensor, *, axis: int) -> Tensor:
     def formula(x: Tensor) -> Tensor:

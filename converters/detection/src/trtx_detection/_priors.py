@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter
-from trtx.ext import Measures
+from trtx.ext import Apart, Measures
 
 
 def _check(variances: Sequence[float], *maps: Array | Tensor) -> None:
@@ -77,7 +77,7 @@ def _anchor_examples(draw: Draw) -> dict[str, object]:
     outputs=("Anchors", "Variances"),
     wide=("Anchors", "Variances"),
     examples=_anchor_examples,
-    traits=[Measures()],
+    traits=[Measures(), Apart.first_axis("Input", "Image")],
 )
 def anchor_generator(
     net: Net,
@@ -163,7 +163,7 @@ def _prior_examples(draw: Draw) -> dict[str, object]:
     outputs=("Boxes", "Variances"),
     wide=("Boxes", "Variances"),
     examples=_prior_examples,
-    traits=[Measures()],
+    traits=[Measures(), Apart.first_axis("Input", "Image")],
 )
 def prior_box(
     net: Net,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import NO_LARGER, Jumps
+from trtx.ext import NO_LARGER, Apart, Jumps
 from trtx_image._sampling import floor, sample, sample_reference
 from trtx_image._sizes import check_rank, clamp, require_equal, scalar
 
@@ -92,7 +92,7 @@ def _examples(draw: Draw) -> dict[str, object]:
     outputs=("Output",),
     wide=("Grid",),
     examples=_examples,
-    traits=[NO_LARGER, Jumps(only=("Grid",))],  # to the nearest pixel
+    traits=[NO_LARGER, Apart.first_axis("X", "Grid"), Jumps(only=("Grid",))],  # to the nearest pixel
 )
 def grid_sampler(
     net: Net, x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool, paddle3: bool

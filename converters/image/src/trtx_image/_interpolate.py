@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, Unsupported, converter
-from trtx.ext import NO_LARGER, Carries, Computes
+from trtx.ext import NO_LARGER, Apart, Carries, Computes
 from trtx_image._forms import resize_form
 from trtx_image._resize import Resize, plan_resize
 from trtx_image._resize_layers import resize
@@ -110,6 +110,7 @@ def _interpolation(method: str, *, legacy: bool = False) -> Converter:
         limits=f"Scale must be a constant, and X must hold floats{', int32 or int64' * (method == 'nearest')}.",
         traits=[
             Carries(keeps_all=False, resamples=_skips_none),
+            Apart.first_axis("X"),
             *([] if method == "bicubic" else [NO_LARGER, Computes(partial(resize_form, legacy=legacy))]),
         ],
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Magnitude, Moves, Peak
+from trtx.ext import Apart, Magnitude, Moves, Peak
 from trtx_image._sampling import sample, sample_reference
 from trtx_image._sizes import along, check_positive, check_rank, clamp, require, require_equal
 
@@ -48,7 +48,13 @@ def _unfold_examples(draw: Draw) -> dict[str, object]:
     return {"x": x, "kernel_sizes": kernel, "strides": strides, "paddings": paddings, "dilations": dilations}
 
 
-@converter("unfold", reference=unfold_reference, outputs=("Y",), examples=_unfold_examples, traits=[Moves()])
+@converter(
+    "unfold",
+    reference=unfold_reference,
+    outputs=("Y",),
+    examples=_unfold_examples,
+    traits=[Moves(), Apart.first_axis("X")],
+)
 def unfold(
     net: Net,
     x: Tensor,
@@ -123,7 +129,7 @@ def _sources(size: int, taps: int, count: int, stride: int, padding: int, dilati
     reference=fold_reference,
     outputs=("Y",),
     examples=_fold_examples,
-    traits=[Peak(lambda x, *, kernel_sizes: x * math.prod(kernel_sizes))],
+    traits=[Peak(lambda x, *, kernel_sizes: x * math.prod(kernel_sizes)), Apart.first_axis("X")],
 )
 def fold(
     net: Net,
@@ -274,7 +280,7 @@ def _deformable_op(op: str, *, masked: bool) -> Converter:
         numerics="heavy",
         examples=partial(_deformable_examples, masked=masked),
         limits="The filter's shape must be fixed.",
-        traits=[Peak(_deformable_peak)],
+        traits=[Peak(_deformable_peak), Apart.first_axis("Input", "Offset", "Mask")],
     )(_deformable_conv)
 
 

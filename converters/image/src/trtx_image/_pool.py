@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, converter
-from trtx.ext import NO_LARGER, Carries, Computes, Jumps
+from trtx.ext import NO_LARGER, Apart, Carries, Computes, Jumps
 from trtx_image._forms import pool_form
 from trtx_image._pool_layers import pool, positions_of_maxima
 from trtx_image._sizes import channels_last, check_rank
@@ -101,7 +101,7 @@ def _pool_op(rank: int) -> Converter:
         f"pool{rank}d",
         reference=reference,
         examples=partial(_pool_examples, rank),
-        traits=[_AVERAGE_CARRIES, NO_LARGER, Computes(pool_form)],
+        traits=[_AVERAGE_CARRIES, NO_LARGER, Computes(pool_form), Apart.first_axis("X")],
     )
     def convert(
         net: Net,
@@ -178,7 +178,7 @@ def _indexed_op(rank: int) -> Converter:
         reference=reference,
         outputs=("Out", "Mask"),
         examples=partial(_indexed_examples, rank),
-        traits=[Jumps(), NO_LARGER],
+        traits=[Jumps(), NO_LARGER, Apart.first_axis("X")],
     )
     def convert(net: Net, x: Tensor, **attrs: Any) -> tuple[Tensor, Tensor]:
         check_rank(x.ndim, rank + 2)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, trt
-from trtx.ext import Counts, Moves, forms
+from trtx.ext import Apart, Counts, Moves, forms
 from trtx_index._arguments import any_type, example_index, from_front, number_type
 from trtx_index._positions import along, as_list, as_rows, check_range, check_ranks, coordinates, from_start, taking
 
@@ -27,12 +27,17 @@ def _gather_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, number_type(draw)), "index": index, **spelling}
 
 
+def _not_picked(x: TensorType, index: TensorType, axis_tensor: TensorType | None, *, axis: int) -> dict[str, set[int]]:
+    given = axis if axis_tensor is None else axis_tensor.value
+    return {} if given is None else {"X": set(range(x.ndim)) - {np.asarray(given).item() % x.ndim}, "Index": {0}}
+
+
 @converter(
     "gather",
     reference=gather_reference,
     examples=_gather_examples,
     limits="An axis given as a tensor must be a constant.",
-    traits=[Moves()],
+    traits=[Moves(), Apart(_not_picked)],
 )
 def gather(
     net: Net, x: Tensor, index: Tensor, axis_tensor: Tensor | None = None, *, axis: int, from_end: bool
@@ -52,7 +57,12 @@ def _index_select_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, number_type(draw)), "index": example_index(draw, [draw.size()], 0, 2), "dim": dim}
 
 
-@converter("index_select", reference=index_select_reference, examples=_index_select_examples, traits=[Moves()])
+@converter(
+    "index_select",
+    reference=index_select_reference,
+    examples=_index_select_examples,
+    traits=[Moves(), Apart(lambda x, index, *, dim: _not_picked(x, index, None, axis=dim))],
+)
 def index_select(net: Net, x: Tensor, index: Tensor, *, dim: int, from_end: bool) -> Tensor:
     result: Tensor = gather(net, x, index, axis=dim, from_end=from_end)
     return result
@@ -176,7 +186,12 @@ def _lookup_table(op: str, *, column: bool) -> Converter:
     def form(w: TensorType, ids: TensorType, *, padding_idx: int) -> forms.Take | None:
         return taking("W", "Ids", 0, w.shape[0], from_end=False) if padding_idx == -1 else None
 
-    @converter(op, reference=reference, examples=examples, traits=[Moves(), Counts(form)])
+    @converter(
+        op,
+        reference=reference,
+        examples=examples,
+        traits=[Moves(), Counts(form), Apart(lambda w, ids: {"Ids": range(ids.ndim)})],
+    )
     def lookup_table(net: Net, w: Tensor, ids: Tensor, *, padding_idx: int) -> Tensor:
         ids = plain(ids)
         if padding_idx == -1:

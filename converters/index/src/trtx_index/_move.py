@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, TensorType, UpTo, converter
-from trtx.ext import Moves
+from trtx.ext import Apart, Moves
 from trtx_index._arguments import any_type, from_front, integers, number_type
 
 
@@ -27,7 +27,12 @@ def _flip_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, any_type(draw)), "axis": _some_axes(draw, len(shape), 1)}
 
 
-@converter("flip", reference=flip_reference, examples=_flip_examples, traits=[Moves(keeps_all=True)])
+@converter(
+    "flip",
+    reference=flip_reference,
+    examples=_flip_examples,
+    traits=[Moves(keeps_all=True), Apart.but(lambda x, *, axis: axis)],
+)
 def flip(net: Net, x: Tensor, *, axis: Sequence[int]) -> Tensor:
     flipped = _axes(axis, x.ndim)
     starts = [size - 1 if one in flipped else 0 for one, size in enumerate(x.sizes)]
@@ -62,7 +67,7 @@ def _roll_examples(draw: Draw) -> dict[str, object]:
     reference=roll_reference,
     slots={"shifts_tensor": "ShiftsTensor"},
     examples=_roll_examples,
-    traits=[Moves(keeps_all=True)],
+    traits=[Moves(keeps_all=True), Apart.but(lambda x, *tensors, axis: axis or range(x.ndim))],
 )
 def roll(
     net: Net, x: Tensor, shifts_tensor: Tensor | None = None, *, shifts: Sequence[Size], axis: Sequence[int]
@@ -146,7 +151,12 @@ def _tril_triu_examples(draw: Draw) -> dict[str, object]:
     return {"x": x, "diagonal": draw.choice(0, 1, -1, 3, -8), "lower": draw.boolean()}
 
 
-@converter("tril_triu", reference=tril_triu_reference, examples=_tril_triu_examples, traits=[Moves()])
+@converter(
+    "tril_triu",
+    reference=tril_triu_reference,
+    examples=_tril_triu_examples,
+    traits=[Moves(), Apart.but(lambda x: (-2, -1))],
+)
 def tril_triu(net: Net, x: Tensor, *, diagonal: int, lower: bool) -> Tensor:
     _check_matrices(x)
     edge, column = net.arange(x.size(-2)).unsqueeze(1) + diagonal, net.arange(x.size(-1))

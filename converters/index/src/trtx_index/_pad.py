@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, TensorType, converter, trt
-from trtx.ext import Computes, Fills, forms
+from trtx.ext import Apart, Computes, Fills, forms
 from trtx_index._arguments import integers, number_type
 
 _FILLS = Fills(lambda *inputs, pad_value: [pad_value])
@@ -143,7 +143,7 @@ def pad2d_reference(
     "pad2d",
     reference=pad2d_reference,
     examples=lambda draw: _image_examples(draw, "HW", ("constant", "reflect", "edge"), "pad_value", "float32"),
-    traits=[_FILLS, _image_form(2, "pad_value")],
+    traits=[_FILLS, _image_form(2, "pad_value"), Apart.first_axis("X")],
 )
 def pad2d(
     net: Net,
@@ -180,7 +180,7 @@ def _pad3d_examples(draw: Draw) -> dict[str, object]:
     "pad3d",
     reference=pad3d_reference,
     examples=_pad3d_examples,
-    traits=[Fills(lambda *inputs, value: [value]), _image_form(3, "value")],
+    traits=[Fills(lambda *inputs, value: [value]), _image_form(3, "value"), Apart.first_axis("X")],
 )
 def pad3d(
     net: Net,

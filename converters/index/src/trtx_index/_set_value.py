@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, TensorType, converter
-from trtx.ext import Fills, RowSlots, WritesRow
+from trtx.ext import Apart, Fills, RowSlots, WritesRow
 from trtx_index._arguments import from_front, integers
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SET_VALUE, Span, Window, example_window
 
@@ -130,7 +130,22 @@ def _row(x: TensorType, value: TensorType | None, *tensor_lists: Any, **attrs: A
     return RowSlots("Input", "ValueTensor", "StartsTensorList", "EndsTensorList", axis) if is_aligned else None
 
 
-@converter("set_value", reference=set_value_reference, examples=_examples, traits=[Fills(_fillers), WritesRow(_row)])
+def _not_indexed(x: TensorType, value: TensorType | None, *tensor_lists: Any, **attrs: Any) -> dict[str, Sequence[int]]:
+    """The value is broadcast against the window."""
+    if attrs["none_axes"]:
+        return {}
+    whole = set(range(x.ndim)) - {from_front(axis, x.ndim) for axis in attrs["axes"]}
+    window = [axis for axis in range(x.ndim) if axis not in _dropped(x.ndim, attrs)]
+    aligned = zip(range(value.ndim if value else 0)[::-1], window[::-1], strict=False)
+    return {"Input": sorted(whole), "ValueTensor": [own for own, axis in aligned if axis in whole]}
+
+
+@converter(
+    "set_value",
+    reference=set_value_reference,
+    examples=_examples,
+    traits=[Fills(_fillers), WritesRow(_row), Apart(_not_indexed)],
+)
 def set_value(
     net: Net, x: Tensor, given: Tensor | None = None, *tensor_lists: list[Tensor] | None, **attrs: Any
 ) -> Tensor:

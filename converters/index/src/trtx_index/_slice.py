@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, converter
-from trtx.ext import Computes, Counts, Moves, forms
+from trtx.ext import Apart, Computes, Counts, Moves, forms
 from trtx_index._arguments import any_type, integers
 from trtx_index._positions import from_start, taking
 from trtx_index._window import AS_IN_PYTHON, PADDLE_2_SLICE, Span, Window, example_window
@@ -135,7 +135,12 @@ def _indexing(x: TensorType, *tensors: Any, **attrs: Any) -> forms.Take | None:
     return taking("Input", "StartsTensor" if starts else "StartsTensorList", axis, x.shape[axis], from_end=True)
 
 
-_TRAITS = (Moves(), Computes(_form), Counts(_indexing))
+def _maybe_reversed(x: TensorType, *tensors: Any, axes: Sequence[int], strides: Sequence[int] = ()) -> Sequence[int]:
+    """A slice that goes forwards and keeps an axis at its size takes all of it."""
+    return axes if any(tensors[4:]) else [axis for axis, step in zip(axes, strides, strict=False) if step < 0]
+
+
+_TRAITS = (Moves(), Computes(_form), Counts(_indexing), Apart.but(_maybe_reversed, "Input"))
 
 
 @converter("slice", reference=slice_reference, slots=_SLOTS, examples=partial(_examples, strided=False), traits=_TRAITS)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import Carries
+from trtx import Array, Draw, Net, Tensor, TensorType, converter, trt
+from trtx.ext import Apart, Carries
 from trtx_linear.products import operand, product, volume, widened
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -107,13 +107,25 @@ def _example(draw: Draw) -> dict[str, object]:
     return {"operands": [operand(draw, [*stack, *(sizes[x] for x in term)]) for term in terms], "equation": equation}
 
 
+def _kept(operands: list[TensorType], *, equation: str) -> dict[str, list[int]]:
+    """An axis counts only if it is kept in every operand in which it varies."""
+    inputs, output = _parse(equation, [x.ndim for x in operands])
+    lost = {
+        axis
+        for x, labels in zip(operands, inputs, strict=True)
+        for axis, label in enumerate(labels)
+        if x.shape[axis] < 0 and (label not in output or labels.count(label) > 1)
+    }
+    return {"Operands": [axis for axis in range(min(x.ndim for x in operands)) if axis not in lost]}
+
+
 @converter(
     "einsum",
     reference=einsum_reference,
     ignores=("InnerCache", "XShape"),
     examples=_example,
     numerics="heavy",
-    traits=[Carries(keeps_all=False)],
+    traits=[Carries(keeps_all=False), Apart(_kept)],
 )
 def einsum(net: Net, operands: list[Tensor], *, equation: str) -> Tensor:
     inputs, output = _parse(equation, [x.ndim for x in operands])

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, TensorType, converter, trt
-from trtx.ext import Carries, Computes, Peak, Smooth, forms
+from trtx.ext import Apart, Carries, Computes, Peak, Smooth, forms
 from trtx_norm.channels import channel_axis, per_channel
 
 T = TypeVar("T", Array, Tensor)
@@ -119,7 +119,13 @@ def _layer_norm_form(
     ignores=("Mean", "Variance"),
     examples=_layer_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Carries(), _LAYER_PEAK, Computes(_layer_norm_form)],
+    traits=[
+        Smooth(),
+        Carries(),
+        _LAYER_PEAK,
+        Computes(_layer_norm_form),
+        Apart(lambda *inputs, begin_norm_axis: {"X": range(begin_norm_axis)}),
+    ],
 )
 def layer_norm(
     net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
@@ -163,7 +169,7 @@ def _group_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("Mean", "Variance"),
     examples=_group_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Carries(), _SAMPLE_PEAK],
+    traits=[Smooth(), Carries(), _SAMPLE_PEAK, Apart.first_axis("X")],
 )
 def group_norm(
     net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, groups: int, epsilon: float, data_layout: str
@@ -196,7 +202,7 @@ def _instance_norm_example(draw: Draw) -> dict[str, object]:
     ignores=("SavedMean", "SavedVariance"),
     examples=_instance_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Carries(), _SAMPLE_PEAK],
+    traits=[Smooth(), Carries(), _SAMPLE_PEAK, Apart.first_axis("X")],
 )
 def instance_norm(net: Net, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float) -> Tensor:
     channels = x.size(channel_axis(x.ndim, "NCHW"))

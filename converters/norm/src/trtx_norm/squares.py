@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import Magnitude, Peak, Smooth
+from trtx.ext import Apart, Magnitude, Peak, Smooth
 from trtx_norm.channels import channel_axis
 
 
@@ -46,7 +46,7 @@ def _lrn_peak(x: float, *, k: float, alpha: float, beta: float) -> float:
     ignores=("MidOut",),
     examples=_lrn_example,
     numerics="bounded",
-    traits=[Smooth(), Peak(_lrn_peak)],
+    traits=[Smooth(), Peak(_lrn_peak), Apart.first_axis("X")],
 )
 def lrn(net: Net, x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: str) -> Tensor:
     axis, x = channel_axis(x.ndim, data_format), x.to(np.float32)
@@ -80,7 +80,7 @@ def _norm_peaks(x: Magnitude, *, axis: int, epsilon: float) -> tuple[float, floa
     outputs=("Out", "Norm"),
     examples=_norm_example,
     numerics="bounded",
-    traits=[Smooth(), Peak(_norm_peaks)],
+    traits=[Smooth(), Peak(_norm_peaks), Apart.but(lambda x, *, axis: [axis])],
 )
 def norm(net: Net, x: Tensor, *, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
     x = x.to(np.float32)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Op, Tensor, TensorType, converter
-from trtx.ext import Affine, Carries, Computes, Editor, Expects, Magnitude, Peak, Weighted, forms, rewrite
+from trtx.ext import Affine, Apart, Carries, Computes, Editor, Expects, Magnitude, Peak, Weighted, forms, rewrite
 from trtx_norm.channels import channel_axis, per_channel
 from trtx_norm.measured import by_batch, by_batch_reference
 
@@ -158,7 +158,7 @@ def affine_channel_reference(x: Array, scale: Array, bias: Array, *, data_layout
     "affine_channel",
     reference=affine_channel_reference,
     examples=lambda draw: _affine_example(draw, 2, 4)[0],
-    traits=[Carries(), Peak(lambda x, scale, bias: x * scale + bias)],
+    traits=[Carries(), Peak(lambda x, scale, bias: x * scale + bias), Apart.first_axis("X")],
 )
 def affine_channel(net: Net, x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: str) -> Tensor:
     y: Tensor = _affine(x, scale, bias, channel_axis(x.ndim, data_layout, any_layout="NHWC"))

@@ -6,11 +6,12 @@ from typing import TypeVar
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter
-from trtx.ext import NO_LARGER, Carries, Peak
+from trtx.ext import NO_LARGER, Apart, Carries, Peak
 from trtx_quant._grid import ROUNDS, Grid, abs_max, abs_max_of, channel_shape, grid_examples
 
 T = TypeVar("T", Array, Tensor)
 _WITH_SCALE = ("Out", "OutScale")
+_APART_IN_TEST = Apart.but(lambda x, *state, is_test: () if is_test else range(x.ndim))
 _WITH_STATE = (*_WITH_SCALE, "OutState", "OutAccum")
 
 
@@ -113,7 +114,7 @@ def _by_average_peak(x: float, in_scale: float, *state: float | None, is_test: b
     examples=by_average_examples,
     wide=("InScale",),
     numerics="bounded",
-    traits=[ROUNDS, Peak(_by_average_peak)],
+    traits=[ROUNDS, Peak(_by_average_peak), _APART_IN_TEST],
 )
 def by_average(
     net: Net,
@@ -159,7 +160,7 @@ def _observer_peak(*inputs: float | None, is_test: bool) -> float | None:
     reference=observer_reference,
     outputs=_WITH_STATE,
     examples=observer_examples,
-    traits=[Carries(when=lambda *inputs, is_test: is_test), Peak(_observer_peak)],
+    traits=[Carries(when=lambda *inputs, is_test: is_test), Peak(_observer_peak), _APART_IN_TEST],
 )
 def observer(
     net: Net, x: Tensor, in_accum: Tensor | None, in_state: Tensor | None, *, moving_rate: float, is_test: bool

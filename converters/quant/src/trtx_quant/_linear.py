@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Op, Tensor, converter
-from trtx.ext import Editor, Peak, is_float, rewrite
+from trtx.ext import Apart, Editor, Peak, is_float, rewrite
 from trtx_quant._grid import ROUNDS, Grid, channel_shape, grid_examples
 
 _SCALES = "Scale must have one value for each index along quant_axis, or just one if that is -1"
@@ -79,7 +79,11 @@ def _linear(
         examples=_examples,
         wide=("Scale",),
         numerics="bounded",
-        traits=[Peak(peak), *[ROUNDS] * (op == "quantize_linear")],
+        traits=[
+            Peak(peak),
+            Apart.but(lambda *inputs, quant_axis: [quant_axis] * (quant_axis >= 0)),
+            *[ROUNDS] * (op == "quantize_linear"),
+        ],
     )
     def convert(
         net: Net, x: Tensor, scale: Tensor, *unused: object, quant_axis: int, only_observer: bool, **attrs: Any

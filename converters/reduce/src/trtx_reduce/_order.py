@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, TensorType, Unsupported, converter, trt
-from trtx.ext import NO_LARGER, Computes, Jumps, forms, is_float
+from trtx.ext import NO_LARGER, Apart, Computes, Jumps, forms, is_float
 from trtx_reduce._common import from_var_type, widened
 
 _MOST = 3840  # TensorRT's limit on k
 _RANKED = ("Out", "Indices")
+_BUT_RANKED = Apart.but(lambda *inputs, axis=-1: [axis])
 _SHORT_AXIS = 32
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _BELOW_MAX = float(np.nextafter(np.float32(_FLOAT_MAX), np.float32(0)))
@@ -98,7 +99,8 @@ def _arg_extreme(op: str, find: Callable[..., Any]) -> Converter:
             "dtype": draw.choice(3, 2) if shape else 3,
         }
 
-    traits = [Jumps(), Computes(_arg_max_form)] if largest else [Jumps()]
+    apart = Apart.but(lambda x, *, axis, flatten: range(x.ndim) if flatten else [axis])
+    traits = [Jumps(), apart, *[Computes(_arg_max_form)] * largest]
 
     @converter(op, reference=reference, examples=examples, limits="No int8 or uint8.", traits=traits)
     def convert(net: Net, x: Tensor, *, axis: int, keepdims: bool, flatten: bool, dtype: int) -> Tensor:
@@ -162,7 +164,7 @@ def _top_k_examples(draw: Draw, *, any_axis: bool) -> dict[str, object]:
     outputs=_RANKED,
     examples=lambda draw: _top_k_examples(draw, any_axis=True),
     limits=f"With a k above {_MOST}, or on int8 or uint8, it runs as a kernel.",
-    traits=[Jumps(), NO_LARGER],
+    traits=[Jumps(), NO_LARGER, _BUT_RANKED],
 )
 def top_k_v2(
     net: Net, x: Tensor, k_tensor: Tensor | None, *, k: int, axis: int, largest: bool
@@ -177,7 +179,7 @@ def top_k_v2(
     outputs=_RANKED,
     examples=lambda draw: _top_k_examples(draw, any_axis=False),
     limits=top_k_v2.limits,
-    traits=[Jumps(), NO_LARGER],
+    traits=[Jumps(), NO_LARGER, _BUT_RANKED],
 )
 def top_k(net: Net, x: Tensor, k_tensor: Tensor | None, *, k: int) -> Any:
     return top_k_v2(net, x, k_tensor, k=k)
@@ -198,7 +200,7 @@ def argsort_examples(draw: Draw) -> dict[str, object]:
     outputs=_RANKED,
     examples=argsort_examples,
     limits=f"Along an axis that can be empty or longer than {_MOST}, or on int8 or uint8, it runs as a kernel.",
-    traits=[Jumps(), NO_LARGER],
+    traits=[Jumps(), NO_LARGER, _BUT_RANKED],
 )
 def argsort(net: Net, x: Tensor, *, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
     if x.ndim and not x.shape[x.axis(axis)]:  # TensorRT's k is at least 1

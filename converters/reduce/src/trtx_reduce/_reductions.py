@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, converter, trt
-from trtx.ext import NO_LARGER, Carries, Computes, Peak, Smooth, Trait, forms, is_float
+from trtx.ext import NO_LARGER, Apart, Carries, Computes, Peak, Smooth, Trait, forms, is_float
 from trtx_reduce._common import accumulator, checked_axes, from_var_type, small_values, some_axes, widened
 
 Reduce, Unary = trt.ReduceOperation, trt.UnaryOperation
@@ -28,6 +28,7 @@ def _computes(kind: Literal["sum", "mean", "max"]) -> Computes:
     return Computes(read)
 
 
+_BUT_FOLDED = Apart.but(lambda x, *, dim, reduce_all: checked_axes(dim, x.ndim, everything=reduce_all))
 _TRAITS: dict[str, list[Trait]] = {
     "reduce_sum": [Carries(), _computes("sum")],
     "reduce_prod": [Carries()],
@@ -75,9 +76,9 @@ def _reduction(
             "out_dtype": draw.choice(-1, 5, 3) if op == "reduce_sum" else -1,
         }
 
-    @converter(
-        op, reference=reference, examples=examples, wide=wide, limits="No int8 or uint8.", traits=_TRAITS.get(op, ())
-    )
+    traits = [*_TRAITS.get(op, ()), _BUT_FOLDED]
+
+    @converter(op, reference=reference, examples=examples, wide=wide, limits="No int8 or uint8.", traits=traits)
     def convert(net: Net, x: Tensor, *, dim: Sequence[int], keep_dim: bool, reduce_all: bool, out_dtype: int) -> Tensor:
         dtype = _result_type(op, x.dtype, out_dtype)
         dtype = np.dtype(np.float32) if dtype == np.float64 else dtype
@@ -148,7 +149,11 @@ def logsumexp_examples(draw: Draw) -> dict[str, object]:
     "logsumexp",
     reference=logsumexp_reference,
     examples=logsumexp_examples,
-    traits=[Smooth(), Peak(lambda x: x + _LOG_OF_MOST)],
+    traits=[
+        Smooth(),
+        Peak(lambda x: x + _LOG_OF_MOST),
+        Apart.but(lambda x, *, axis, reduce_all: checked_axes(axis, x.ndim, everything=reduce_all)),
+    ],
 )
 def logsumexp(net: Net, x: Tensor, *, axis: Sequence[int], keepdim: bool, reduce_all: bool) -> Tensor:
     axes, wide = checked_axes(axis, x.ndim, everything=reduce_all), x.to(np.float32)
@@ -192,7 +197,10 @@ def p_norm_examples(draw: Draw) -> dict[str, object]:
     reference=p_norm_reference,
     examples=p_norm_examples,
     wide=("Out",),
-    traits=[Carries(when=lambda x, *, porder: 0 < porder < math.inf)],
+    traits=[
+        Carries(when=lambda x, *, porder: 0 < porder < math.inf),
+        Apart.but(lambda x, *, axis, asvector: checked_axes(axis, x.ndim, everything=asvector)),
+    ],
 )
 def p_norm(net: Net, x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
     def fold(terms: Tensor) -> Tensor:

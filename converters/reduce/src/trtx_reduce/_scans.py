@@ -1,9 +1,11 @@
 """Cumulative sums."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import Carries
+from trtx import Array, Draw, Net, Tensor, TensorType, converter, trt
+from trtx.ext import Apart, Carries
 from trtx_reduce._common import accumulator, small_values, widened
 
 
@@ -29,13 +31,18 @@ def cumsum_examples(draw: Draw) -> dict[str, object]:
     }
 
 
+def _summed(x: TensorType, *, axis: int, flatten: bool, exclusive: bool) -> Sequence[int]:
+    """Whether an element is alone in its tensor depends on every axis."""
+    return range(x.ndim) if flatten or (exclusive and x.shape[axis] < 2) else [axis]
+
+
 @converter(
     "cumsum",
     reference=cumsum_reference,
     examples=cumsum_examples,
     wide=("Out",),
     limits="No int8 or uint8.",
-    traits=[Carries(keeps_all=False)],
+    traits=[Carries(keeps_all=False), Apart.but(_summed)],
 )
 def cumsum(net: Net, x: Tensor, *, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
     terms = widened(x.reshape([-1]) if flatten or not x.ndim else x)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trtx import Converter, Draw, converter, hookimpl
-from trtx.ext import Peak, Smooth
+from trtx.ext import Apart, Peak, Smooth
 from trtx_rnn.loop import convert_rnn
 from trtx_rnn.peaks import rnn_peak
 from trtx_rnn.reference import rnn_reference
@@ -43,7 +43,7 @@ rnn = converter(
     ignores=("DropoutState", "Reserve"),
     examples=_example,
     numerics="heavy",
-    traits=[Smooth(), Peak(rnn_peak)],
+    traits=[Smooth(), Peak(rnn_peak), Apart(lambda *inputs: {"Input": [1], "PreState": [1], "SequenceLength": [0]})],
 )(convert_rnn)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, converter
-from trtx.ext import Fills, Measures
+from trtx.ext import Apart, Fills, Measures
 from trtx_shape._arguments import (
     TYPE_LIMITS,
     VAR_TYPES,
@@ -32,6 +32,10 @@ def _scalar(dtype: np.dtype[Any], value: float, str_value: str = "") -> float:
 def _filler(given: TensorType | None, value: float, str_value: str = "") -> list[float] | None:
     """A value in a tensor may be of another type, and so be no copy."""
     return None if given else [float(str_value or value)]
+
+
+def _of_sizes(*slots: str) -> Apart:
+    return Apart(lambda *inputs: {}, sizes=slots)
 
 
 def _filler_examples(draw: Draw, *, as_text: bool) -> dict[str, object]:
@@ -74,7 +78,10 @@ def _fill_constant_examples(draw: Draw) -> dict[str, object]:
     slots={"value_tensor": "ValueTensor", "shape_tensor": "ShapeTensor"},
     examples=_fill_constant_examples,
     limits=TYPE_LIMITS,
-    traits=[Fills(lambda given, *sizes, value, str_value: _filler(given, value, str_value))],
+    traits=[
+        Fills(lambda given, *sizes, value, str_value: _filler(given, value, str_value)),
+        _of_sizes("ShapeTensor", "ShapeTensorList"),
+    ],
 )
 def fill_constant(
     net: Net,
@@ -110,7 +117,7 @@ def _fill_any_like_examples(draw: Draw) -> dict[str, object]:
     slots={"value_tensor": "ValueTensor"},
     examples=_fill_any_like_examples,
     limits=TYPE_LIMITS,
-    traits=[Measures(but=("ValueTensor",)), Fills(lambda x, given, *, value: _filler(given, value))],
+    traits=[Measures(but=("ValueTensor",)), Fills(lambda x, given, *, value: _filler(given, value)), _of_sizes("X")],
 )
 def fill_any_like(net: Net, x: Tensor, value_tensor: Tensor | None = None, *, value: float, dtype: int) -> Tensor:
     type_ = x.dtype if dtype == -1 else layer_type(net, dtype)
@@ -125,7 +132,7 @@ def fill_zeros_like_reference(x: Array) -> Array:
     "fill_zeros_like",
     reference=fill_zeros_like_reference,
     examples=lambda draw: {"x": any_tensor(draw, 1)},
-    traits=[Measures(), Fills(lambda x: [0])],
+    traits=[Measures(), Fills(lambda x: [0]), _of_sizes("X")],
 )
 def fill_zeros_like(net: Net, x: Tensor) -> Tensor:
     return net.full(x.sizes, 0, x.dtype)
@@ -164,7 +171,7 @@ def _batch_size_like_examples(draw: Draw) -> dict[str, object]:
     reference=batch_size_like_reference,
     examples=_batch_size_like_examples,
     limits=TYPE_LIMITS,
-    traits=[Measures(), Fills(lambda x, *, value, str_value: _filler(None, value, str_value))],
+    traits=[Measures(), Fills(lambda x, *, value, str_value: _filler(None, value, str_value)), _of_sizes("Input")],
 )
 def fill_constant_batch_size_like(
     net: Net, x: Tensor, *, shape: Sequence[int], input_dim_idx: int, output_dim_idx: int, **filler: Any

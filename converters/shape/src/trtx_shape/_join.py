@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, TensorType, converter
-from trtx.ext import Computes, Moves, forms
+from trtx.ext import Apart, Computes, Moves, forms
 from trtx_shape._arguments import any_type, from_front, number_type
 
 
@@ -64,7 +64,13 @@ def _stack_examples(draw: Draw) -> dict[str, object]:
     return {"x": [draw.tensor(shape, dtype) for _ in range(draw.integer(1, 4))], "axis": draw.axis(len(shape) + 1)}
 
 
-@converter("stack", reference=stack_reference, outputs=("Y",), examples=_stack_examples, traits=[Moves(keeps_all=True)])
+@converter(
+    "stack",
+    reference=stack_reference,
+    outputs=("Y",),
+    examples=_stack_examples,
+    traits=[Moves(keeps_all=True), Apart.but(lambda x: ())],
+)
 def stack(net: Net, x: list[Tensor], *, axis: int) -> Tensor:
     _check_alike(x)
     return net.stack(x, from_front(axis, x[0].ndim + 1))

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Moves
+from trtx.ext import Apart, Moves
 from trtx_shape._arguments import any_spelling, any_type, integers, number_type
+
+
+def _repeats(*sizes: str) -> Apart:
+    """Along an axis that keeps its size, nothing is repeated."""
+    return Apart.but(lambda *inputs: (), sizes=sizes)
 
 
 def _check_rank(x: Array | Tensor, sizes: Sequence[object]) -> None:
@@ -40,7 +45,7 @@ def _expand_v2_examples(draw: Draw) -> dict[str, object]:
     reference=expand_v2_reference,
     slots={"shape_list": "expand_shapes_tensor"},
     examples=_expand_v2_examples,
-    traits=[Moves(keeps_all=True)],
+    traits=[Moves(keeps_all=True), _repeats("Shape", "expand_shapes_tensor")],
 )
 def expand_v2(
     net: Net,
@@ -70,7 +75,7 @@ def _expand_as_examples(draw: Draw) -> dict[str, object]:
     return {"x": draw.tensor(shape, dtype), "y": draw.tensor(wanted, dtype), "target_shape": [-1] * len(wanted)}
 
 
-@converter("expand_as_v2", reference=expand_as_reference, examples=_expand_as_examples, traits=[Moves()])
+@converter("expand_as_v2", reference=expand_as_reference, examples=_expand_as_examples, traits=[Moves(), _repeats("Y")])
 def expand_as_v2(net: Net, x: Tensor, y: Tensor | None = None, *, target_shape: Sequence[int]) -> Tensor:
     result: Tensor = expand_v2(net, x, shape=target_shape if y is None else y.sizes)
     return result
@@ -117,7 +122,7 @@ def tile_reference(
     reference=tile_reference,
     slots={"times": "RepeatTimes", "times_list": "repeat_times_tensor"},
     examples=_tile_examples,
-    traits=[Moves(keeps_all=True)],
+    traits=[Moves(keeps_all=True), _repeats("RepeatTimes", "repeat_times_tensor")],
 )
 def tile(
     net: Net,
@@ -147,7 +152,7 @@ def _expand_examples(draw: Draw) -> dict[str, object]:
     reference=expand_reference,
     slots={"times": "ExpandTimes", "times_list": "expand_times_tensor"},
     examples=_expand_examples,
-    traits=[Moves(keeps_all=True)],
+    traits=[Moves(keeps_all=True), _repeats("ExpandTimes", "expand_times_tensor")],
 )
 def expand(
     net: Net,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, TensorType, UpTo, converter
-from trtx.ext import WITHIN_ONE, Counts, Jumps, Peak, forms, is_float
+from trtx.ext import WITHIN_ONE, Apart, Counts, Jumps, Peak, forms, is_float
 from trtx_shape._arguments import TYPE_LIMITS, VAR_TYPES, layer_type, number_type, numpy_type
 
 _FLOAT32 = VAR_TYPES["float32"]
@@ -129,7 +129,7 @@ def _one_hot(op: str, *, column: bool) -> Converter:
         slots={"depth_tensor": "depth_tensor"},
         examples=examples,
         limits=TYPE_LIMITS,
-        traits=[WITHIN_ONE, Counts(form)],
+        traits=[WITHIN_ONE, Counts(form), Apart.but(lambda *inputs: ())],
     )
     def one_hot(
         net: Net, x: Tensor, depth_tensor: Tensor | None = None, *, depth: Size, dtype: int, allow_out_of_range: bool

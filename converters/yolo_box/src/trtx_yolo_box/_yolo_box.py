@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Tensor, converter, trt
-from trtx.ext import Peak, Smooth
+from trtx.ext import Apart, Peak, Smooth
 
 _SIZES = "ImgSize must be [batch, 2]: a height and a width for each image of X"
 
@@ -95,7 +95,7 @@ def _examples(draw: Draw) -> dict[str, object]:
     outputs=("Boxes", "Scores"),
     wide=("Boxes",),
     examples=_examples,
-    traits=[Smooth(), Peak(lambda x, img_size: (math.inf, 1))],
+    traits=[Smooth(), Peak(lambda x, img_size: (math.inf, 1)), Apart.first_axis("X", "ImgSize")],
 )
 def yolo_box(
     net: Net,

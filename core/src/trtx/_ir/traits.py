@@ -4,8 +4,10 @@ An op with no traits is always safe: passes then assume the worst of it. A trait
 position and the attributes that it names, as a converter does.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +61,36 @@ class MakesSizes(Trait):
     """
 
     back: str
+
+
+@dataclass(frozen=True)
+class Apart(Trait):
+    """It treats each position along some axes alone and alike, wherever its results keep such an axis at its size.
+
+    So it keeps the samples of a batch apart. An op that is `Pointwise`, or that has a form, does not need to say so.
+
+    Attributes:
+        axes: Takes `TensorType`s, and returns those axes for each slot.
+        sizes: The slots that decide nothing but the sizes of its results.
+    """
+
+    axes: Callable[..., Mapping[str, Iterable[int]]]
+    sizes: tuple[str, ...] = ()
+
+    @classmethod
+    def first_axis(cls, *slots: str) -> "Apart":
+        return cls(lambda *inputs: dict.fromkeys(slots, (0,)))
+
+    @classmethod
+    def but(cls, mixed: Callable[..., Iterable[int]], slot: str = "X", sizes: tuple[str, ...] = ()) -> "Apart":
+        """Along all axes of its first input but those that `mixed` returns. That takes `TensorType`s."""
+
+        @wraps(mixed)  # so that it is given the attributes that `mixed` names
+        def axes(x: Any, *others: Any, **attrs: Any) -> Mapping[str, Iterable[int]]:
+            rank = (x[0] if isinstance(x, list) else x).ndim
+            return {slot: set(range(rank)) - {axis % rank for axis in mixed(x, *others, **attrs)} if rank else ()}
+
+        return cls(axes, sizes)
 
 
 @dataclass(frozen=True)

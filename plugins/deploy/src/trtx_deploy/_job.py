@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -25,11 +24,11 @@ from trtx.tooling import (
     is_built_file,
     leave_tf32,
     open_built,
-    parse_shape,
     read_built,
     read_npy,
     read_npz,
     read_outline,
+    read_shape_flags,
     show_shape,
     unsized_inputs,
 )
@@ -178,7 +177,7 @@ def read_job(
         built, options["shapes"] = None, {}
     data = None if data_file is None else _read_data(data_file, graph)
     sampled = {name: [Range(*[array.shape] * 3)] for name, array in (data or {}).items()}
-    options["shapes"] = {**sampled, **options["shapes"], **_read_shapes(shape_flags or (), graph)}
+    options["shapes"] = {**sampled, **options["shapes"], **read_shape_flags(shape_flags or (), graph)}
     options.update({name: value for name, value in flags.items() if value not in (None, [], ())})
     if loaded.file and unsized_inputs(loaded, options["shapes"]):
         opened, precision = None if inspecting else open_device(device, registry), options.get("precision", "fp32")
@@ -245,23 +244,6 @@ def _read_data(path: Path, graph: Graph) -> dict[str, Array]:
         return {name: host_array(name, arrays[name], declared.dtype) for name, declared in graph.inputs.items()}
     except TrtxError as error:
         raise TrtxError(f"{path}: {error}") from error
-
-
-def _read_shapes(flags: Sequence[str], graph: Graph) -> dict[str, list[Range]]:
-    ranges = defaultdict(list)
-    for flag in flags:
-        name, _, sizes = flag.rpartition("=")
-        name = name.strip() or (next(iter(graph.inputs)) if len(graph.inputs) == 1 else "")
-        if name not in graph.inputs:
-            raise TrtxError(
-                f"--shape {flag}: the model has no input {name!r}. Give --shape NAME=SIZES once for each of its "
-                f"dynamic inputs. Its inputs: {', '.join(graph.inputs) or 'none'}."
-            )
-        shapes = [parse_shape(text) for text in sizes.split(":")]
-        if len(shapes) not in (1, 3) or any(-1 in shape for shape in shapes):
-            raise TrtxError(f"--shape {flag}: give one shape, or three as MIN:OPT:MAX, with no -1 in them.")
-        ranges[name].append(Range(*shapes * (3 // len(shapes))))
-    return dict(ranges)
 
 
 def _with_image(graph: Graph, name: str | None, mean: str | None, scale: str | None) -> Graph:

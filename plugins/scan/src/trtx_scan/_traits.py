@@ -11,6 +11,7 @@ import numpy as np
 from trtx import Array, TrtxError
 from trtx.ext import (
     Affine,
+    Apart,
     Computes,
     Device,
     Fills,
@@ -137,6 +138,18 @@ def _measures(example: Example, _: Measures, usual: Arrays) -> Iterator[str]:
         yield "a result changes with the elements of a float input"
 
 
+def _apart(example: Example, apart: Apart, usual: Arrays) -> Iterator[str]:
+    """Only in a result of an input's own shape is it sure that an axis has kept its size."""
+    for slot, axes in example.ask(apart.axes).items():
+        for name in example.floats.keys() & set(example.op.inputs.get(slot, ())):
+            for axis in axes:
+                changed = example.values[name].copy()
+                np.moveaxis(changed, axis, 0)[0] = 1 - 3 * np.moveaxis(changed, axis, 0)[0]
+                for result, array in (example.results_like(usual, {name: changed}) or {}).items():
+                    if array.shape == changed.shape and all(at.any() for at in differs(array, usual[result]).nonzero()):
+                        yield f"the first position along axis {axis} of {name} changes other positions of {result}"
+
+
 def _pointwise(example: Example, _: Pointwise, usual: Arrays) -> Iterator[str]:
     """An input of a lower rank is left as it is, since an attribute may say how it lines up."""
     for result, array in usual.items():
@@ -219,6 +232,7 @@ _CHECKS: dict[type[Trait], Callable[[Example, Any, Arrays], Iterator[str]]] = {
     Fills: _fills,
     Measures: _measures,
     Pointwise: _pointwise,
+    Apart: _apart,
     Operator: _operator,
     Affine: _affine,
     Weighted: _weighted,
