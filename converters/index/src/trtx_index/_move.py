@@ -35,6 +35,10 @@ def _flip_examples(draw: Draw) -> dict[str, object]:
 )
 def flip(net: Net, x: Tensor, *, axis: Sequence[int]) -> Tensor:
     flipped = _axes(axis, x.ndim)
+    if 0 in x.min_shape:  # TensorRT-RTX 1.6 cannot step backwards through an empty tensor
+        for one in flipped:
+            x = net.gather(x, x.size(one) - 1 - net.arange(x.size(one)), one)
+        return x
     starts = [size - 1 if one in flipped else 0 for one, size in enumerate(x.sizes)]
     return x.strided(starts, x.sizes, [-1 if one in flipped else 1 for one in range(x.ndim)])
 
