@@ -4,11 +4,16 @@
 #include <string.h>
 #define INLINE inline
 #define KERNEL void kernel
+#define __device__
+#define __forceinline__ inline
+#define __grid_constant__
 #define __expf expf
 #define __logf logf
 constexpr int THREADS = 64, BLOCKS = 3, SHARED_BYTES = 1 << 18;
 struct Index { unsigned x; };
 thread_local Index threadIdx, blockIdx;
+constexpr Index blockDim{THREADS};
+struct alignas(16) int4 { int parts[4]; };
 alignas(16) char memories[BLOCKS][SHARED_BYTES];
 #define shared_memory memories[blockIdx.x]
 pthread_barrier_t of_cluster, of_block[BLOCKS], of_warp[BLOCKS][THREADS / 32];
@@ -32,12 +37,15 @@ inline void await_earlier_launch() {}
 inline void announce_start() {}
 inline void await_start() { pthread_barrier_wait(&of_cluster); }
 inline void __syncthreads() { pthread_barrier_wait(of_block + blockIdx.x); }
-inline void expect(int mailbox, int bytes) { awaited_bytes[blockIdx.x][mailbox] = bytes; }
+inline void meet_all() { pthread_barrier_wait(&of_cluster); }
+#include "trtx_turns.cuh"
+inline void open_mailbox(int mailbox) { awaited_bytes[blockIdx.x][mailbox] = 0; }
+inline void expect(int mailbox, int bytes) { __atomic_fetch_add(&awaited_bytes[blockIdx.x][mailbox], bytes, 5); }
 template <class T> void send(T value, T* place, int block, int mailbox) {
   *(T*)((char*)place - shared_memory + memories[block]) = value;
   __atomic_fetch_sub(&awaited_bytes[block][mailbox], sizeof value, 5);
 }
-inline void await_mail(int) { pthread_barrier_wait(&of_cluster); }
+inline void await_mail(int, int) { pthread_barrier_wait(&of_cluster); }
 template <class T> const T* from_now_on(const T* p) { return p; }
 template <class T> T fetch(const T* p) { return (long)p % sizeof(T) ? __builtin_trap(), *p : *p; }  // as a GPU does
 template <class T> T from_lane(T value, int flipped) {
@@ -53,6 +61,7 @@ template <class T> T from_lane(T value, int flipped) {
 struct Argument {
   long value;
   template <class T> operator T*() const { return (T*)value; }
+  operator const trtx::Plan&() const { return *(trtx::Plan*)value; }
   operator int() const { return value; }
 };
 const Argument* arguments;

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import trtx
+import trtx_cuda
 import trtx_turns
 from trtx import Graph, Op, Region, TensorType, Unsupported
 from trtx.ext import Address, Planner, Settings, installed
@@ -79,8 +80,12 @@ def decoder(ops):
     return Graph({"x": TensorType(np.float32, [-1, -1, WIDTH])}, [*start, loop], ["y", "last"], weights)
 
 
+def planner_of(graph, shapes=SHAPES):
+    return Planner(graph, Settings.of(graph, precision="fp16", shapes=shapes))
+
+
 def body_of(graph, shapes=SHAPES):
-    planner = Planner(graph, Settings.of(graph, precision="fp16", shapes=shapes))
+    planner = planner_of(graph, shapes)
     (inner,) = planner.inside(next(op for op in planner.graph.ops if op.regions).writes[0])
     return inner
 
@@ -93,42 +98,79 @@ class OnCpu:
     def __init__(self, fusion, folder):
         self.fusion, plan = fusion, fusion.plan
         library = (Path(trtx_turns.__file__).parent / "stages.cu").read_text()
-        count = 2 + len(plan["inputs"]) + len(plan["outputs"]) + len(plan["sizes"])
+        count = 3 + len(plan["inputs"]) + len(plan["outputs"]) + len(plan["sizes"])
         call = f"void call() {{ kernel({', '.join(f'arguments[{at}]' for at in range(count))}); }}"
         flags = ["-std=c++17", "-w", "-shared", "-fPIC", "-pthread", "-fno-gnu-unique", f"-I{Path(__file__).parent}"]
+        flags.append(f"-I{Path(trtx_cuda.__file__).parent}")
         source = f'#include "machine.h"\n{library}{plan["code"]}{call}'
         subprocess.run(["g++", *flags, "-xc++", "-", "-o", folder / "kernel.so"], input=source, text=True, check=True)
         self._library = ctypes.CDLL(str(folder / "kernel.so"))
 
-    def run(self, inputs, values):
+    def run(self, inputs, values, loop=None, most_turns=99):
+        """With `loop`, which names a body's parameters and results, it may take many turns, and says how many."""
         bound = plans.bind(self.fusion.plan, {name: one.shape for name, one in inputs.items()})
         outputs = {name: np.full(shape, 77, values[name].dtype) for name, shape in bound.outputs.items()}
-        memory = {**inputs, **outputs, "status": np.int32([9]), "weights": self.fusion.weights.copy()}
-        (launch,) = bound.launches
-        arguments = np.int64([memory[one.name].ctypes.data if isinstance(one, Address) else one for one in launch.args])
+        memory = {**inputs, **outputs, "status": np.int32([9]), "weights": self.fusion.weights, "turns": np.int64([0])}
+        memory = {name: one.copy() for name, one in memory.items()}
+        at, words = {name: one.ctypes.data for name, one in memory.items()}, [0] * 9
+        if loop:  # a Plan of trtx_plan.cuh
+            words = [0, at[loop.results[0]], at["turns"], most_turns, 0, 0, 0, 0, len(loop.parameters)]
+            for old, new in zip(loop.parameters, loop.results[1:], strict=True):
+                words += [at[old], at[new], 4, memory[old].nbytes // 4, *[0] * 7]
+        (launch,), plan = bound.launches, np.int64(words + [0] * 24 * 11)
+        arguments = np.int64(
+            [*(at[one.name] if isinstance(one, Address) else one for one in launch.args), plan.ctypes.data]
+        )
         assert self._library.launch(arguments.ctypes, launch.shared)
-        return outputs, memory["status"].item()
+        return {name: memory[name] for name in outputs}, memory["status"].item(), memory["turns"].item() + 1
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-@pytest.mark.parametrize("name", ["attending", pytest.param("looking up", marks=pytest.mark.slow)])
-def test_a_whole_turn_is_one_kernel_that_gives_the_references_results(name, tmp_path):
-    inner = body_of(decoder(BODIES[name]))
+@pytest.fixture(scope="module", params=["attending", pytest.param("looking up", marks=pytest.mark.slow)])
+def turn(request, tmp_path_factory):
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    inner = body_of(decoder(BODIES[request.param]))
     assert [op.type for op in inner.fuse().ops] == ["trtx.fused"]
-    (fusion,), values, rng = fusions_of(inner), inner.graph.values, np.random.default_rng(1)
-    kernel = OnCpu(fusion, tmp_path)
+    return request.param, inner, OnCpu(*fusions_of(inner), tmp_path_factory.mktemp("kernel"))
+
+
+def inputs_at(point, graph):
+    rng, ranges = np.random.default_rng(1), {"f": (-2, 2), "i": (2, 4)}
+    types = {name: graph.values[name].at(point) for name in graph.inputs}
+    return {name: np.asarray(rng.uniform(*ranges[t.dtype.kind], t.shape), t.dtype) for name, t in types.items()}
+
+
+def test_a_whole_turn_is_one_kernel_that_gives_the_references_results(turn):
+    name, inner, kernel = turn
+    fusion, values = kernel.fusion, inner.graph.values
     for point in (0, 2):
-        types = {name: values[name].at(point) for name in inner.graph.inputs}
-        ranges = {"f": (-2, 2), "i": (2, 4)}
-        given = {n: np.asarray(rng.uniform(*ranges[t.dtype.kind], t.shape), t.dtype) for n, t in types.items()}
-        outputs, status = kernel.run(given, values)
-        assert status == 0
+        given = inputs_at(point, inner.graph)
+        outputs, status, turns = kernel.run(given, values)
+        assert (status, turns) == (0, 1)
         for output, right in evaluate_graph(inner.graph, given, installed().converters).items():
             np.testing.assert_allclose(outputs[output], right, rtol=1e-4, atol=1e-4, err_msg=output)
     state, token = (next(name for name in given if name.startswith(stem)) for stem in ("first", "none"))
     assert kernel.run({**given, state: given[state] * np.nan}, values)[1] == 1
     failed = kernel.run({**given, token: given[token] + WORDS}, values)[1]
     assert fusion.checks[failed - 2].startswith("one_hot_v2 (hot)" if name == "attending" else "lookup_table_v2 (word)")
+
+
+def test_a_launch_takes_turns_until_the_condition_a_fault_or_the_limit_ends_them(turn):
+    name, inner, kernel = turn
+    planner = planner_of(decoder(BODIES[name]))
+    body, values = next(op for op in planner.graph.ops if op.regions).regions["body"], inner.graph.values
+    state, counter = (next(one for one in body.parameters if one.startswith(stem)) for stem in ("first", "two"))
+    given = {**inputs_at(1, inner.graph), counter: np.int64([TURNS - 3])}
+    now = dict(given)
+    for _ in range(3):
+        right = evaluate_graph(inner.graph, now, installed().converters)
+        now.update(zip(body.parameters, map(right.get, body.results[1:]), strict=True))
+    outputs, status, turns = kernel.run(given, values, body)
+    assert (status, turns) == (0, 3)
+    for output, array in right.items():
+        np.testing.assert_allclose(outputs[output], array, rtol=1e-3, atol=1e-3, err_msg=output)
+    assert kernel.run(given, values, body, most_turns=2)[1:] == (0, 2)
+    assert kernel.run({**given, state: given[state] * np.nan}, values, body)[1:] == (1, 1)
 
 
 def test_an_op_with_no_form_stays_a_layer():

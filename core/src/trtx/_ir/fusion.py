@@ -23,7 +23,7 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class FusedLaunch:
-    """One launch of the `extern "C"` function `kernel`, whose source needs no header.
+    """One launch of the `extern "C"` function `kernel`, whose source needs no header of CUDA's.
 
     It may start before the launch in front of it has ended, where the GPU can do that. So the kernel itself waits for
     that launch, with `griddepcontrol.wait`.

@@ -10,6 +10,8 @@ from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+
 from trtx import TrtxError
 from trtx.ext import Body, BranchStep, Check, LoopStep, Status, check_turns
 from trtx.tooling import limit
@@ -18,7 +20,7 @@ from trtx_cuda.engine import Shapes
 from trtx_cuda.fused import BoundFused
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import ALIGNMENT, Block, aligned, as_scratch, scratch_room
-from trtx_cuda.moves import Decision, Move, enqueue_moves
+from trtx_cuda.moves import Decision, Move, enqueue_moves, plan_for_one_block
 from trtx_cuda.report import FIRST_WORD
 from trtx_cuda.streams import Stream
 
@@ -98,9 +100,15 @@ class _BoundBody:
             **{status.name: outer[self._prefix + status.name] for status in self.stage.report.statuses},
         }
 
-    def enqueue(self, addresses: Addresses, scratch: int, stream: Stream) -> bool:
-        """Returns whether the last thing that it queued is a fused kernel."""
-        for step in self.stage.steps:
+    def enqueue(self, addresses: Addresses, scratch: int, stream: Stream, plan: np.void | None = None) -> bool:
+        """Returns whether the last thing that it queued is a fused kernel.
+
+        With its loop's `plan`, a body that is one kernel may take many turns. The last of them has yet to be ended.
+        """
+        steps = list(self.stage.steps)
+        if plan is not None and len(steps) == 1 and isinstance(steps[0], BoundFused) and steps[0].takes_turns:
+            steps = [steps[0].looping(plan)]
+        for step in steps:
             step.enqueue(addresses, as_scratch(scratch + self._tensor_bytes), 0, stream)
         return any(isinstance(step, BoundFused) and step.labels for step in self.stage.steps[-1:])
 
@@ -186,9 +194,12 @@ class BoundLoop(BoundControl):
         saved, sources = [Move(at, inner[name], body.nbytes(name)) for name, at in aside.items()], inner | aside
         moves = [self._move(place, addresses[output], sources) for place, output in enumerate(step.outputs)]
         decision = start._replace(condition=sources[body.body.results[0]])
+        # Outside a capture one turn is enough. A condition that is put aside cannot be read before the moves.
+        is_plain = handle and body.body.results[0] not in aside
+        plan = plan_for_one_block([saved, moves], decision) if is_plain else None
 
         def turn(stream: Stream) -> None:
-            behind_fused = body.enqueue(inner, scratch, stream)
+            behind_fused = body.enqueue(inner, scratch, stream, plan)
             enqueue_moves(self._modules, stream, [saved, moves], decision, behind_fused=behind_fused)
 
         conditional.add_loop(stream, handle, turn)

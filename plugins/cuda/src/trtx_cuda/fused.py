@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Mapping
+from copy import copy
 
+import numpy as np
 import pycuda.driver as pycuda
 
 from trtx import TrtxError, Unsupported
@@ -10,7 +12,7 @@ from trtx.ext import BoundFusion, FusedStep, Fuser
 from trtx.tooling import UnexpectedShape, show_shape
 from trtx_cuda.engine import Shapes
 from trtx_cuda.memory import upload_constant
-from trtx_cuda.modules import Launches, Modules
+from trtx_cuda.modules import Launches, Modules, takes_turns
 from trtx_cuda.streams import Stream
 
 
@@ -53,6 +55,13 @@ class BoundFused:
         self.labels = [(launch.title, launch.ops) for launch in kept]
         self.launches = Launches(runner.modules, kept)
         self._clears_status = 0 < len(kept) == len(bound.launches)
+        self._kept, self.takes_turns = kept, len(kept) == 1 and takes_turns(kept[0])
+
+    def looping(self, plan: np.void) -> "BoundFused":
+        """The same, as the whole body of the loop that has this plan."""
+        looping = copy(self)
+        looping.launches = Launches(self.runner.modules, self._kept, plan)
+        return looping
 
     def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
         status = addresses[self.runner.step.status.name]

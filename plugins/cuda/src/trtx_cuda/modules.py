@@ -12,13 +12,15 @@ from cuda.bindings import driver as bindings
 
 from trtx.ext import Address, FusedLaunch, KernelStore
 from trtx_cuda.driver import Gpu, checked
-from trtx_cuda.nvrtc import compile_generated
+from trtx_cuda.nvrtc import compile_generated, with_headers
 from trtx_cuda.streams import Stream
 
 _MOST_THREADS = 32  # each compiler takes about 100 MB
 _SHARED_BYTES = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _OVERLAP = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 _WORD = 8
+ONE_TURN = np.void(bytes(_WORD * (9 + 24 * 11)))
+"""An empty `Plan` of trtx_plan.cuh."""
 
 Base = tuple[str, bool]
 """What an `Address` points into: its `name` and `own`."""
@@ -26,7 +28,7 @@ Base = tuple[str, bool]
 
 def compile_all(gpu: Gpu, sources: Iterable[str], store: KernelStore | None) -> dict[str, bytes]:
     """The machine code of each source. Only that which neither the store nor a stopwatch has is compiled."""
-    names = {source: f"fused {hashlib.sha256(source.encode()).hexdigest()}" for source in dict.fromkeys(sources)}
+    names = {source: f"fused {hashlib.sha256(with_headers(source).encode()).hexdigest()}" for source in sources}
     cubins = {source: cubin for source, name in names.items() if store is not None and (cubin := store.get(name))}
 
     def make(source: str) -> bytes:
@@ -40,6 +42,11 @@ def compile_all(gpu: Gpu, sources: Iterable[str], store: KernelStore | None) -> 
     with ThreadPoolExecutor(min(cores, _MOST_THREADS), "trtx-nvrtc") as pool:
         cubins.update(zip(missing, pool.map(make, missing), strict=True))
     return cubins
+
+
+def takes_turns(launch: FusedLaunch) -> bool:
+    """Whether its kernel has a `Plan` as a further parameter, by which it can take many turns of a loop."""
+    return '#include "trtx_turns.cuh"' in launch.source
 
 
 class Modules:
@@ -80,13 +87,13 @@ class Modules:
 class Launches:
     """Launches whose arguments are packed once, so that queueing one takes a few microseconds."""
 
-    def __init__(self, modules: Modules, launches: Sequence[FusedLaunch]) -> None:
+    def __init__(self, modules: Modules, launches: Sequence[FusedLaunch], plan: np.void = ONE_TURN) -> None:
         self._overlaps = modules.gpu.capability >= (9, 0)
         bases: dict[Base, int] = {}
         packed, starts, firsts, addresses = bytearray(), list[int](), [], []
         for launch in launches:
             firsts.append(len(starts))
-            for arg in launch.args:
+            for arg in [*launch.args, *[plan] * takes_turns(launch)]:
                 starts.append(len(packed))
                 if isinstance(arg, Address):
                     addresses.append(

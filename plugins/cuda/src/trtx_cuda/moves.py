@@ -9,11 +9,11 @@ import numpy as np
 
 from trtx.ext import FusedLaunch
 from trtx.tooling import UnexpectedShape, show_shape
-from trtx_cuda.modules import Launches, Modules
+from trtx_cuda.modules import ONE_TURN, Launches, Modules
 from trtx_cuda.streams import Stream
 
 SOURCE = Path(__file__).with_suffix(".cu").read_text()
-MOST_MOVES, MOVE_WORDS = 24, 11
+MOST_MOVES = 24
 _THREADS, _MOST_BLOCKS = 512, 1024
 _UNITS_OF_ONE_BLOCK = 8 * _THREADS
 
@@ -51,7 +51,7 @@ class Move(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """The first fields of a `Plan` in moves.cu."""
+    """The first fields of a `Plan` in trtx_plan.cuh."""
 
     handle: int = 0
     condition: int = 0
@@ -64,6 +64,8 @@ class Decision(NamedTuple):
 
 
 NO_DECISION = Decision()
+_Batch = Sequence[tuple[Move, bool]]
+"""Each move, and whether it waits for those before it."""
 
 
 def enqueue_moves(
@@ -76,8 +78,8 @@ def enqueue_moves(
 ) -> None:
     """Each group waits for the one before, and the decision for all but the last. Small ones share a launch."""
     groups = [kept for group in groups if (kept := [move for move in group if move.nbytes])]
-    batches = [[(move, number > 0 and not at) for number, group in enumerate(groups) for at, move in enumerate(group)]]
-    if len(batches[0]) > MOST_MOVES or _units(batches[0]) > _UNITS_OF_ONE_BLOCK:
+    batches = [_in_order(groups)]
+    if not _fits_one_block(batches[0]):
         parts = (group[start : start + MOST_MOVES] for group in groups for start in range(0, len(group), MOST_MOVES))
         batches = [[(move, False) for move in part] for part in parts]
     launches = [_launch(batch, decision if batch is batches[-1] else NO_DECISION) for batch in batches]
@@ -85,12 +87,31 @@ def enqueue_moves(
         Launches(modules, launches).enqueue(stream, range(len(launches)), behind_fused=behind_fused)
 
 
-def _units(batch: Sequence[tuple[Move, bool]]) -> int:
+def plan_for_one_block(groups: Sequence[Sequence[Move]], decision: Decision) -> np.void | None:
+    """None if that would be too much for one block."""
+    batch = _in_order(groups)
+    return _plan(batch, decision) if _fits_one_block(batch) else None
+
+
+def _in_order(groups: Sequence[Sequence[Move]]) -> _Batch:
+    return [
+        (move, any(groups[:number]) and not at) for number, group in enumerate(groups) for at, move in enumerate(group)
+    ]
+
+
+def _fits_one_block(batch: _Batch) -> bool:
+    return len(batch) <= MOST_MOVES and _units(batch) <= _UNITS_OF_ONE_BLOCK
+
+
+def _units(batch: _Batch) -> int:
     return sum(move.nbytes // move.unit for move, _ in batch)
 
 
-def _launch(batch: Sequence[tuple[Move, bool]], decision: Decision) -> FusedLaunch:
+def _plan(batch: _Batch, decision: Decision) -> np.void:
     words = [*decision, len(batch), *(word for move, waits in batch for word in move.words(waits=waits))]
-    plan = np.array(words + [0] * MOVE_WORDS * (MOST_MOVES - len(batch)), np.uint64)
+    return np.void(np.array(words, np.uint64).tobytes().ljust(ONE_TURN.itemsize, b"\0"))
+
+
+def _launch(batch: _Batch, decision: Decision) -> FusedLaunch:
     blocks = 1 if (units := _units(batch)) <= _UNITS_OF_ONE_BLOCK else min(units // _THREADS, _MOST_BLOCKS)
-    return FusedLaunch(SOURCE, (blocks, 1, 1), _THREADS, 0, [np.void(plan.tobytes())])
+    return FusedLaunch(SOURCE, (blocks, 1, 1), _THREADS, 0, [_plan(batch, decision)])

@@ -1,6 +1,8 @@
 """Compiles CUDA source at run time. This needs no GPU."""
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from cuda import pathfinder
 from cuda.bindings import nvrtc
@@ -8,6 +10,7 @@ from cuda.bindings import nvrtc
 from trtx import TrtxError
 
 PRELUDE = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#line 1\n"
+_OWN_HEADER = re.compile(r'#include "(trtx_(?:plan|turns)\.cuh)"')
 _REMEDY = "Run `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime`."
 
 
@@ -22,10 +25,15 @@ def compile_source(source: str, functions: Sequence[str], capability: tuple[int,
     return _compile(PRELUDE + source, functions, ["-arch=sm_{}{}".format(*capability), f"-I{headers}"], "its kernel")
 
 
+def with_headers(source: str) -> str:
+    """With the text of each of this package's headers in the place of its `#include`."""
+    return _OWN_HEADER.sub(lambda found: with_headers(Path(__file__).with_name(found[1]).read_text()), source)
+
+
 def compile_generated(source: str, capability: tuple[int, int]) -> bytes:
-    """The machine code of a source that needs no header. On Hopper it may use what only that has."""
+    """The machine code of a source that needs no header of CUDA's. On Hopper it may use what only that has."""
     architecture = "90a" if capability == (9, 0) else "{}{}".format(*capability)
-    return _compile(source, (), [f"-arch=sm_{architecture}", "-minimal"], "A generated kernel")[0]
+    return _compile(with_headers(source), (), [f"-arch=sm_{architecture}", "-minimal"], "A generated kernel")[0]
 
 
 def _compile(source: str, functions: Sequence[str], flags: Sequence[str], what: str) -> tuple[bytes, list[str]]:

@@ -169,29 +169,40 @@ class Kernel:
             *(f"const {self._storage_type(one)}* in{number}" for number, one in enumerate(self._inputs.values())),
             *(f"{self._storage_type(one)}* out{number}" for number, one in enumerate(self._outputs.values())),
             *(f"int {name}" for name in self._symbols.values()),
+            "const __grid_constant__ trtx::Plan plan",
         ]
         lines = ["if (blockIdx.x >= BLOCKS) return;", "Faults faults;", f"const int offset0 = {len(self._constants)};"]
         for number, (ctype, shape) in enumerate(self._stored):
             lines.append(f"{ctype}* const t{number} = stored<{ctype}>(offset{number});")
             size = f"rounded({self.indexing.count(shape)} * sizeof({ctype}))"
             lines.append(f"const int offset{number + 1} = offset{number} + {size};")
-        expected = (f"expect({box}, 4 * ({' + '.join(counts)}));" for box, counts in enumerate(self._mail.values()))
+        opened = (f"open_mailbox({box});" for box in range(len(self._mail)))
         constants = self.pointer_to(np.frombuffer(self._constants, np.uint8), "Halves")
         lines += [
             "await_earlier_launch();",
-            f"if (threadIdx.x == THREADS - 1) {{ {' '.join(expected)} if (!blockIdx.x) *status = 0; }}",
+            f"if (threadIdx.x == THREADS - 1) {{ {' '.join(opened)} if (!blockIdx.x) *status = 0; }}",
             "announce_start();",
             f"copy_constants<{len(self._constants) // 16}>({constants});",
-            *(f"in{number} = from_now_on(in{number});" for number in range(len(self._inputs))),
+            "trtx::take_turns(plan, status, [&](int turn) {",
+            *(f"  {line}" for line in self._turn()),
+            "}, [] { meet_all(); });",
+        ]
+        head = f"KERNEL(int* status, const char* weights, {', '.join(parameters)}) {{"
+        return "\n".join([head, *(f"  {line}" for line in lines), "}\n"])
+
+    def _turn(self) -> list[str]:
+        expected = (f"expect({box}, 4 * ({' + '.join(counts)}));" for box, counts in enumerate(self._mail.values()))
+        read = ["weights", *(f"in{number}" for number in range(len(self._inputs)))]
+        lines = [
+            f"if (threadIdx.x == THREADS - 1) {{ {' '.join(expected)} }}",
+            *(f"{name} = from_now_on({name});" for name in read),
             *self._stages[0],
-            "await_start();",
+            "if (!turn) await_start();",
         ]
         for level in range(1, max(self._stages) + 1):
             lines += ["__syncthreads();", *self._stages[level]]
-            lines += [f"await_mail({list(self._mail).index(level)});"] if level in self._mail else []
-        lines.append("if (faults.number) atomicMax(status, faults.number);")
-        head = f"KERNEL(int* status, const char* weights, {', '.join(parameters)}) {{"
-        return "\n".join([head, *(f"  {line}" for line in lines), "}\n"])
+            lines += [f"await_mail({list(self._mail).index(level)}, turn);"] if level in self._mail else []
+        return [*lines, "if (faults.number) atomicMax(status, faults.number);"]
 
     def _symbol(self, size: Size) -> str:
         if size not in self._symbols:

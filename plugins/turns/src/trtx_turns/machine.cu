@@ -1,4 +1,5 @@
 // The GPU's own instructions. All else is plain C++, so tests run it on the CPU with another version of this file.
+#include "trtx_turns.cuh"
 #define INLINE __device__ __forceinline__
 constexpr int THREADS = 512;
 extern __shared__ __align__(16) char shared_memory[];
@@ -17,8 +18,11 @@ INLINE unsigned in_block(const void* p, int block) {
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(in_own_block(p)), "r"(block));
   return address;
 }
+INLINE void open_mailbox(int mailbox) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(in_own_block(mailboxes + mailbox)) : "memory");
+}
 INLINE void expect(int mailbox, int bytes) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\nmbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                ::"r"(in_own_block(mailboxes + mailbox)), "r"(bytes) : "memory");
 }
 template <class T> INLINE void send(T value, T* place, int block, int mailbox) {
@@ -26,9 +30,9 @@ template <class T> INLINE void send(T value, T* place, int block, int mailbox) {
   asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
                ::"r"(in_block(place, block)), "r"(word.bits), "r"(in_block(mailboxes + mailbox, block)) : "memory");
 }
-INLINE void await_mail(int mailbox) {
-  asm volatile("{\n.reg .pred full;\nagain: mbarrier.try_wait.parity.shared::cta.b64 full, [%0], 0;\n@!full bra again;\n}"
-               ::"r"(in_own_block(mailboxes + mailbox)) : "memory");
+INLINE void await_mail(int mailbox, int turn) {
+  asm volatile("{\n.reg .pred full;\nagain: mbarrier.try_wait.parity.shared::cta.b64 full, [%0], %1;\n@!full bra again;\n}"
+               ::"r"(in_own_block(mailboxes + mailbox)), "r"(turn % 2) : "memory");
 }
 // What the last warp has written until then is seen by every block that has waited for the start.
 INLINE void announce_start() {
@@ -36,15 +40,18 @@ INLINE void announce_start() {
   else asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 INLINE void await_start() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+INLINE void meet_all() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 #else  // without clusters, the first block does all the work
 constexpr int BLOCKS = 1;
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS) void kernel
 INLINE void await_earlier_launch() {}
+INLINE void open_mailbox(int) {}
 INLINE void expect(int, int) {}
 template <class T> INLINE void send(T value, T* place, int, int) { *place = value; }
-INLINE void await_mail(int) {}
+INLINE void await_mail(int, int) {}
 INLINE void announce_start() {}
 INLINE void await_start() {}
+INLINE void meet_all() { __syncthreads(); }
 #endif
 
 struct Half { unsigned short bits; };
