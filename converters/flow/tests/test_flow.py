@@ -1,5 +1,7 @@
 """What becomes of loops and branches in a program, and what a call of one promises."""
 
+import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -74,10 +76,61 @@ def test_what_no_turn_changes_runs_before_the_loop():
     assert "root" in program.loops[0].inputs
 
 
-def test_a_row_is_written_in_place_and_the_input_is_kept():
+def writing_rows(**attrs):
     slots = {"Input": "now", "ValueTensor": "row", "StartsTensorList": "turn", "EndsTensorList": "next_turn"}
-    write = Op("set_value", slots, {"Out": "next"}, {"axes": [0], "steps": [1], "decrease_axes": [0]})
-    graph, x = graph_of(counted(op("reduce_sum", "row", "now", dim=[0]), write)), X.copy()
+    write = Op("set_value", slots, {"Out": "next"}, {"axes": [0], "steps": [1], "decrease_axes": [0], **attrs})
+    return counted(op("reduce_sum", "row", "now", dim=[0]), write)
+
+
+def test_the_row_minus_one_is_an_error_in_a_file_from_paddle_2(tmp_path):
+    loop = replace(writing_rows(from_end=False), inputs={"Condition": "always", "X": ["x", "first"]})
+    graph = graph_of(loop, first=TensorType("int64", [1]))
+    trtx.compile(graph, device="simulator").save(tmp_path / "rows.trtx")
+    with trtx.open(tmp_path / "rows.trtx", device="simulator") as model:
+        assert model.program.loops[0].rows
+        assert_right(model, graph, x=X, first=np.int64([9]))
+        with pytest.raises(TrtxError, match=r"set_value \(next\).*index of -1"):
+            model.run({"x": X, "first": np.int64([-2])})
+
+
+def test_a_written_tensor_that_leaves_the_loop_under_another_name_is_not_copied_in_each_turn():
+    ops = writing_rows().regions["body"].graph.ops
+    body = Region.of(["now", "turn", "unread"], ops, ["goes_on", "next", "next_turn", "next"])
+    state = {"Condition": "always", "X": ["x", "zero", "x"]}
+    graph = graph_of(Op("while", state, {"Out": ["last", "turns", "y"]}, {}, {"body": body}))
+    assert not any("set_value (next)" in step.ops for step in planned(graph).engines)
+    assert_right(trtx.compile(graph, device="simulator"), graph, x=X)
+
+
+@pytest.mark.parametrize("rows", [(4, 4, 4), (3, 3, 4)])
+def test_the_limit_of_a_loop_that_runs_no_turn_cannot_fail(rows):
+    limit = [
+        op("reshape2", "threes", "x", shape=[-1, 3]),
+        Op("shape", {"Input": "threes"}, {"Out": "sizes"}, {"dtype": 3}),
+        Op("slice", {"Input": "sizes"}, {"Out": "rows"}, {"axes": [0], "starts": [0], "ends": [1]}),
+    ]
+    append = [
+        op("lod_array_length", "end", "now"),
+        Op("write_to_array", {"X": "x", "I": "end", "Array": "now"}, {"Out": "next"}),
+    ]
+    counting = [op("scale", "next_turn", "turn", bias=1.0), op("less_than", "goes_on", "next_turn", "rows")]
+    body = Region.of(["now", "turn"], [*limit, *append, *counting], ["goes_on", "next", "next_turn"])
+    graph = graph_of(
+        Op("create_array", {}, {"Out": "empty"}),
+        Op("write_to_array", {"X": "x", "I": "zero", "Array": "empty"}, {"Out": "first"}),
+        Op("while", {"Condition": "flag", "X": ["first", "zero"]}, {"Out": ["last", "turns"]}, {}, {"body": body}),
+        op("tensor_array_to_tensor", "y", "last", axis=0),
+        shape=(-1, 2),
+        flag=TensorType("bool", [1]),
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", trtx.FallbackWarning)  # for a reshape that fits no shape
+        model = trtx.compile(graph, shapes={"x": tuple((count, 2) for count in rows)}, device="simulator")
+    assert_right(model, graph, x=X, flag=np.array([False]))
+
+
+def test_a_row_is_written_in_place_and_the_input_is_kept():
+    graph, x = graph_of(writing_rows()), X.copy()
     with trtx.compile(graph, device="simulator") as model:
         assert [row.axis for row in model.program.loops[0].rows] == [0]
         assert_right(model, graph, x=x)

@@ -395,15 +395,16 @@ def longer(driver, x, y, size, status, count):
 def moved(driver, plan):
     """What moves.cu does. Within a group, moves must not depend on their order."""
     handle, condition, turns, most, stop, status, words, word_count, count, *rest = plan
-    moves = np.reshape(rest, (-1, 11))[:count]
+    moves = np.reshape(rest, (-1, 13))[:count]
     for group in np.split(moves, np.flatnonzero(moves[:, 4])):
-        for target, source, unit, units, _, start, _, end, _, run, length in group[::-1].tolist():
+        for target, source, unit, units, _, start, _, end, _, run, length, word, fault in group[::-1].tolist():
             values = driver.at(source, unit * units)
             if start:
                 whole = driver.at(target, unit * units * length).reshape(-1, length, run * unit)
-                whole[:, slice(*(driver.at(at, 1, np.int32)[0] for at in (start, end)))] = values.reshape(
-                    -1, 1, run * unit
-                )
+                bounds = [driver.at(at, 1, np.int32)[0] for at in (start, end)]
+                whole[:, slice(*bounds)] = values.reshape(-1, 1, run * unit)
+                if word and bounds == [-1, 0]:
+                    driver.at(word, 1, np.int32)[0] = fault
             else:
                 driver.at(target, unit * units)[:] = values
     if handle:
@@ -417,7 +418,7 @@ def moved(driver, plan):
         driver.conditions[handle] = goes_on
 
 
-PLAN = ctypes.c_int64 * (9 + 24 * 11)
+PLAN = ctypes.c_int64 * (9 + 24 * 13)
 MOVES = (Path(__file__).parents[1] / "src/trtx_cuda/moves.cu").read_text()
 RESULT_TYPES = {"small": np.dtype(bool), "index": np.dtype(np.int32)}
 KERNELS = {
@@ -502,7 +503,7 @@ def loop_of(head, *lines, rows=()):
     """`head` is "outputs = first state -> parameters: results", and each row (place, axis, start, end)."""
     outputs, state, parameters, results = (tuple(part.split()) for part in re.split("=|->|:", head))
     rows = tuple(Row(*row) for row in rows)
-    program = program_of(lines, " ".join([*results, *(name for row in rows for name in row[2:])]), parameters)
+    program = program_of(lines, " ".join([*results, *(name for row in rows for name in row[2:4])]), parameters)
     return LoopStep(state, outputs, ("while",), (Body(program, parameters, results),), ({}, {}), rows)
 
 

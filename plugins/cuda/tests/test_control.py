@@ -44,6 +44,15 @@ def test_a_row_is_written_in_place_and_the_first_state_is_kept(machine, as_nodes
         assert run(x=[first], blank=blank)["table"].numpy().tolist() == expected
 
 
+def test_a_row_of_minus_one_can_be_an_error(machine, as_nodes):
+    lines = ["start = index now", "next = engine now", "end = index next", "go = small next"]
+    loop = machine.loop("last table = x blank -> now rows: go next now", *lines, rows=[(1, 0, "start", "end", "No.")])
+    run, blank = machine.load(loop, outputs="table"), np.full(12, -1)
+    with pytest.raises(TrtxError, match="No"):
+        run(x=[-3], blank=blank)
+    assert run(x=[9], blank=blank)["table"][9] == 9
+
+
 def test_only_the_taken_side_gives_results_or_faults(machine, as_nodes):
     branch = machine.branch("y z = go", ["a = engine! w", "a a"], ["x w"])
     run = machine.load("go = small x", branch, outputs="y z")

@@ -116,8 +116,8 @@ class OnCpu:
         if loop:  # a Plan of trtx_plan.cuh
             words = [0, at[loop.results[0]], at["turns"], most_turns, 0, 0, 0, 0, len(loop.parameters)]
             for old, new in zip(loop.parameters, loop.results[1:], strict=True):
-                words += [at[old], at[new], 4, memory[old].nbytes // 4, *[0] * 7]
-        (launch,), plan = bound.launches, np.int64(words + [0] * 24 * 11)
+                words += [at[old], at[new], 4, memory[old].nbytes // 4, *[0] * 9]
+        (launch,), plan = bound.launches, np.int64(words + [0] * 24 * 13)
         arguments = np.int64(
             [*(at[one.name] if isinstance(one, Address) else one for one in launch.args), plan.ctypes.data]
         )

@@ -1,6 +1,7 @@
 """Reads from a loop's body how many turns it takes, and how often each writes to an array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from trtx import Op, Region
@@ -8,6 +9,12 @@ from trtx.ext import Flow, Subgraph
 from trtx.tooling import all_ops
 from trtx_flow._integers import INT64, combined, known, number
 from trtx_flow._packing import Item
+
+_MEASURING = {"shape", "size", "lod_array_length"}
+_ARITHMETIC = {
+    *("assign", "assign_value", "cast", "fill_constant", "scale", "slice"),
+    *(f"elementwise_{name}" for name in ("add", "sub", "mul", "floordiv", "min", "max")),
+}
 
 
 class Writes(NamedTuple):
@@ -43,13 +50,19 @@ def count_turns(flow: Flow, body: Subgraph, condition: str, first: Sequence[Item
     """For a loop that goes on only while a counter stays below a limit, as `for` over a range does."""
     region, writers = body.region, _writers(body.region)
     tests = list(_conjuncts(region.results[0], writers))
+
+    def size(name: str) -> str | None:
+        """A tensor of the body that is the same size in each turn. It is computed even if the loop runs no turn."""
+        item = body.invariant(name) if flow.decided(condition) or _cannot_fail(flow, body, name) else None
+        return item if _is_size(flow, item) else None
+
     for test in (op for op in tests if op and op.type in ("less_than", "less_equal")):
         counter = _uncast(test.inputs["X"][0], writers)
         place = region.results[1:].index(counter) if counter in region.results[1:] else None
-        if place is None or (step := _step(flow, body, writers.get(counter), region.parameters[place])) < 1:
+        if place is None or (step := _step(flow, size, writers.get(counter), region.parameters[place])) < 1:
             continue
-        start, limit = first[place], body.invariant(test.inputs["Y"][0])
-        if not (_is_size(flow, start) and _is_size(flow, limit)):
+        start, limit = first[place], size(test.inputs["Y"][0])
+        if not (_is_size(flow, start) and limit):
             continue
         span = combined(flow, "sub", number(flow, limit), number(flow, str(start)))
         rounded = combined(flow, "add", span, step - (test.type == "less_than"))
@@ -99,15 +112,34 @@ def _uncast(name: str, writers: dict[str, Op]) -> str:
     return op.reads[0] if op and op.type == "cast" and op.attrs.get("out_dtype") == INT64 else name
 
 
-def _step(flow: Flow, body: Subgraph, op: Op | None, parameter: str) -> int:
+def _step(flow: Flow, size: Callable[[str], str | None], op: Op | None, parameter: str) -> int:
     """What the op adds to the parameter, or 0."""
     if op and op.type == "scale" and op.reads == (parameter,):
         attrs: dict[str, Any] = dict(op.attrs)
         return int(attrs.get("bias", 0)) if attrs.get("scale", 1) == 1 else 0
     if op and op.type == "elementwise_add" and op.inputs["X"] == (parameter,):
-        step = body.invariant(op.inputs["Y"][0])
-        return (known(flow, step) or 0) if _is_size(flow, step) else 0
+        return (known(flow, step) or 0) if (step := size(op.inputs["Y"][0])) else 0
     return 0
+
+
+def _cannot_fail(flow: Flow, body: Subgraph, name: str) -> bool:
+    """Whether the body only measures tensors from outside for it, and does arithmetic on their sizes."""
+    ops = body.region.graph.with_outputs([name]).ops
+    written = {one for op in ops for one in op.writes}
+
+    def elements(tensor: str) -> Any:
+        item = body.invariant(tensor)
+        return flow.value(item).elements if isinstance(item, str) and flow.knows(item) else None
+
+    def is_safe(op: Op) -> bool:
+        if op.type in _MEASURING:
+            return written.isdisjoint(op.reads)
+        if op.type not in _ARITHMETIC or any(elements(one) is None for one in op.reads):
+            return False
+        divisors = elements(op.inputs["Y"][0]).flat if op.type == "elementwise_floordiv" else ()
+        return all(isinstance(one, Integral) and one for one in divisors)
+
+    return all(map(is_safe, ops))
 
 
 def _is_size(flow: Flow, item: Item | None) -> bool:

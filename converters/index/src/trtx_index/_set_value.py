@@ -127,7 +127,8 @@ def _row(x: TensorType, value: TensorType | None, *tensor_lists: Any, **attrs: A
         return None
     axis = from_front(attrs["axes"][0], x.ndim)
     is_aligned = value.ndim == x.ndim - len(_dropped(x.ndim, attrs)) and _dropped(x.ndim, attrs) <= {axis}
-    return RowSlots("Input", "ValueTensor", "StartsTensorList", "EndsTensorList", axis) if is_aligned else None
+    error = _MINUS_ONE if attrs["decrease_axes"] and not attrs["from_end"] else ""
+    return RowSlots("Input", "ValueTensor", "StartsTensorList", "EndsTensorList", axis, error) if is_aligned else None
 
 
 def _not_indexed(x: TensorType, value: TensorType | None, *tensor_lists: Any, **attrs: Any) -> dict[str, Sequence[int]]:

@@ -8,10 +8,11 @@ A branch runs `then` if its one input is true or, where it has an `axis`, if its
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from trtx._errors import TrtxError
 from trtx._ir.types import Array
 from trtx._limits import check_limit
 
@@ -22,13 +23,18 @@ class Row(NamedTuple):
     """A turn changes the tensor at this place in the state only between two positions along one axis.
 
     The body gives what is written there in place of the whole tensor. `start` and `end` are further outputs of it,
-    which are read as the bounds of a slice are in Python.
+    which are read as the bounds of a slice are in Python. With an `error`, bounds of -1 and 0 fail with that.
     """
 
     place: int
     axis: int
     start: str
     end: str
+    error: str = ""
+
+    def check(self, outputs: Mapping[str, Any]) -> None:
+        if self.error and (np.asarray(outputs[self.start]).item(), np.asarray(outputs[self.end]).item()) == (-1, 0):
+            raise TrtxError(self.error)
 
 
 def check_turns(turns: int, loop: str) -> None:
@@ -48,7 +54,9 @@ def repeat(
         check_turns(turns, label)
         outputs = turn(state)
         go_on, *after = (np.array(outputs[name]) for name in results)
-        for place, axis, start, end in rows:
+        for row in rows:
+            row.check(outputs)
+            place, axis, start, end, _ = row
             whole = state[place]
             bounds = slice(outputs[start].item(), outputs[end].item())
             whole[(slice(None),) * axis + (bounds,)] = after[place].reshape(

@@ -125,7 +125,8 @@ class Squeezes(Trait):
 class RowSlots:
     """The result is `whole`, with `row` at each position from `start` to before `end` of an axis. These are slots.
 
-    The bounds are one integer each, and are read as those of a slice are in Python.
+    The bounds are one integer each, and are read as those of a slice are in Python. So the row -1, which goes from -1
+    to 0, is written nowhere. If that is an error instead, `error` is its message.
     """
 
     whole: str
@@ -133,6 +134,7 @@ class RowSlots:
     start: str
     end: str
     axis: int
+    error: str = ""
 
 
 @dataclass(frozen=True)

@@ -221,7 +221,9 @@ class Flow:
         for name, first, last in zip(results, given, body.values[1:], strict=True):
             self.scope.declare(name, last or (first and replace(first, guarded=True)))
         self.scope.ops.append(Op(LOOP, {"X": state}, {"Out": results}, {"rows": ()}, {"body": body.region}, notes))
-        return results
+        # Paddle 2 keeps a written tensor under two names. Only the one that turns read needs to be carried.
+        carried = {body.region.results[place + 1]: results[place] for place in _read_state(body.region)}
+        return [carried.get(last, name) for last, name in zip(body.region.results[1:], results, strict=True)]
 
     def _body(
         self, state: Sequence[str], given: Sequence[Value | None], turn: Turn
@@ -236,11 +238,11 @@ class Flow:
             raise TrtxError(f"a turn must give a condition and {len(given)} tensors, not {len(body.values)} results")
         with self._inside(scope):
             self.decided(body.region.results[0])
-        read = {*body.region.results, *(name for op in body.region.graph.ops for name in op.reads)}
+        read = _read_state(body.region)
         return body, {
             place: (old, new)
-            for place, (name, old, new) in enumerate(zip(parameters, given, body.values[1:], strict=True))
-            if name in read and old and new and (old.dtype, old.shape) != (new.dtype, new.shape)
+            for place, (old, new) in enumerate(zip(given, body.values[1:], strict=True))
+            if place in read and old and new and (old.dtype, old.shape) != (new.dtype, new.shape)
         }
 
     def _shape_only(self, name: str) -> Value | None:
@@ -293,6 +295,11 @@ class Flow:
     @property
     def _notes(self) -> Notes:
         return Notes((self.origin,) if self.origin else ())
+
+
+def _read_state(body: Region) -> list[int]:
+    read = {*body.results, *(name for op in body.graph.ops for name in op.reads)}
+    return [place for place, name in enumerate(body.parameters) if name in read]
 
 
 def _stem(name: str) -> str:

@@ -33,6 +33,6 @@ def _with_rows(loop: Op, context: Context) -> Op:
         fitting = (*shape[:axis], *shape[axis + 1 :]), (*shape[:axis], 1, *shape[axis + 1 :])
         if values[row].dtype == values[parameter].dtype and values[row].shape in fitting:
             results[place + 1] = row
-            rows.append(Row(place, axis, start, end))
+            rows.append(Row(place, axis, start, end, slots.error and f"{op.notes.origins[0]}: {slots.error}"))
     region = cut(body, body.parameters, [*results, *(name for row in rows for name in (row.start, row.end))])
     return replace(loop, attrs={"rows": tuple(rows)}, regions={"body": replace(region, results=tuple(results))})

@@ -179,7 +179,7 @@ def _decode_control(data: Any, blobs: BlobReader, *, plans: bool) -> Step:
     if "rows" not in data:
         return BranchStep(*common, None if data["axis"] is None else _typed(data["axis"], int))
     return LoopStep(
-        *common, tuple(Row(int(place), int(axis), str(start), str(end)) for place, axis, start, end in data["rows"])
+        *common, tuple(Row(int(place), int(axis), *map(str, texts)) for place, axis, *texts in data["rows"])
     )
 
 

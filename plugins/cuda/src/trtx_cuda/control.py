@@ -165,7 +165,8 @@ class BoundLoop(BoundControl):
         self._step, self._most_turns = step, min(limit("turns"), 1 << 62)
         self._body = body = _BoundBody(runner, 0, profile, shapes)
         checks = Check(_past_limit(self._most_turns, step.ops[0])), Check(f"The loop {step.ops[0]} was interrupted.")
-        super().__init__(runner, [body], checks)
+        super().__init__(runner, [body], (*checks, *(Check(row.error) for row in step.rows)))
+        self._faults = {row.place: number for number, row in enumerate(step.rows, len(checks) + 1) if row.error}
         self._rows, parameters = {row.place: row for row in step.rows}, body.body.parameters
         last = [parameters[place] if place in self._rows else name for place, name in enumerate(body.body.results[1:])]
         if any(body.shapes[old] != body.shapes[new] for old, new in zip(parameters, last, strict=False)):
@@ -192,7 +193,7 @@ class BoundLoop(BoundControl):
 
         aside = {name: scratch + offset for name, offset in self._aside.items()}
         saved, sources = [Move(at, inner[name], body.nbytes(name)) for name, at in aside.items()], inner | aside
-        moves = [self._move(place, addresses[output], sources) for place, output in enumerate(step.outputs)]
+        moves = [self._move(place, addresses[output], sources, status) for place, output in enumerate(step.outputs)]
         decision = start._replace(condition=sources[body.body.results[0]])
         # Outside a capture one turn is enough. A condition that is put aside cannot be read before the moves.
         is_plain = handle and body.body.results[0] not in aside
@@ -204,11 +205,13 @@ class BoundLoop(BoundControl):
 
         conditional.add_loop(stream, handle, turn)
 
-    def _move(self, place: int, target: int, sources: Addresses) -> Move:
+    def _move(self, place: int, target: int, sources: Addresses, status: int) -> Move:
         body, name = self._body, self._body.body.results[place + 1]
         move = Move(target, sources[name], body.nbytes(name))
         if not (row := self._rows.get(place)):
             return move
+        if row.error:
+            move = move._replace(fault=(status, self._faults[place]))
         bounds = sources[row.start], body.itemsize(row.start), sources[row.end], body.itemsize(row.end)
         return move.into_slice(body.shapes[body.body.parameters[place]], body.itemsize(name), row.axis, bounds)
 

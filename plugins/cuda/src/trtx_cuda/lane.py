@@ -1,6 +1,7 @@
 """What one call at a time owns, and the one path that every call takes through a program's steps."""
 
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -27,6 +28,7 @@ from trtx_cuda.transfer import Copy, Transfers
 
 Work = Placement | HostStep | ControlRunner
 """One part of a call: a stage, an op on the host, or a loop or a branch that the host steers."""
+_SECONDS_OF_SPINNING = 2e-3  # after that, the shortest sleep adds little to the wait
 
 
 class Lane:
@@ -293,9 +295,11 @@ class Lane:
 
     def _wait_for_loops(self, stop: Block) -> None:
         """In Python, so that a signal can interrupt a loop that does not end. Only the main thread gets signals."""
+        start = time.perf_counter()
         try:
             while not self.stream.is_done():
-                pass
+                if (waited := time.perf_counter() - start) > _SECONDS_OF_SPINNING:
+                    time.sleep(min(waited / 100, 0.01))
         except BaseException:
             stop.bytes[0] = 1
             try:

@@ -19,7 +19,7 @@ _MOST_THREADS = 32  # each compiler takes about 100 MB
 _SHARED_BYTES = bindings.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _OVERLAP = bindings.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 _WORD = 8
-ONE_TURN = np.void(bytes(_WORD * (9 + 24 * 11)))
+ONE_TURN = np.void(bytes(_WORD * (9 + 24 * 13)))
 """An empty `Plan` of trtx_plan.cuh."""
 
 Base = tuple[str, bool]

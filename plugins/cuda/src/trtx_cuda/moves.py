@@ -24,6 +24,7 @@ class Move(NamedTuple):
     Attributes:
         bounds: The address and the size in bytes of the slice's start, and then of its end.
         length: That of the axis.
+        fault: The address of a status word, and what a slice from -1 to 0 sets it to.
     """
 
     target: int
@@ -32,6 +33,7 @@ class Move(NamedTuple):
     bounds: tuple[int, int, int, int] = (0, 0, 0, 0)
     run_bytes: int = 0
     length: int = 0
+    fault: tuple[int, int] = (0, 0)
 
     @property
     def unit(self) -> int:
@@ -47,7 +49,7 @@ class Move(NamedTuple):
     def words(self, *, waits: bool) -> list[int]:
         unit = self.unit
         head = [self.target, self.source, unit, self.nbytes // unit, waits]
-        return [*head, *self.bounds, self.run_bytes // unit, self.length]
+        return [*head, *self.bounds, self.run_bytes // unit, self.length, *self.fault]
 
 
 class Decision(NamedTuple):

@@ -55,7 +55,9 @@ def _loop(runner: ControlRunner, step: LoopStep, given: Mapping[str, Tensor], ca
         outputs = _run(lane, body, given, [written.get(place, one) for place, one in enumerate(state)], call)
         go_on, *after = (outputs[name] for name in body.results)
         moves = []
-        for place, axis, first, last in step.rows:
+        for one in step.rows:
+            one.check(outputs)
+            place, axis, first, last, _ = one
             whole, row, start, end = written[place], after[place], outputs[first], outputs[last]
             bounds = start.address, start.dtype.itemsize, end.address, end.dtype.itemsize
             move = Move(whole.address, row.address, row.nbytes)

@@ -21,6 +21,8 @@ struct Move {
   Int waits;  // for the moves before it, which only one block can do
   Bound start, end;
   Int run, length;
+  int* status;  // if not null, it is set to `fault` by a slice from -1 to 0
+  Int fault;
 };
 
 struct Plan {
@@ -36,8 +38,9 @@ struct Plan {
   Move moves[MOST_MOVES];
 };
 
-__device__ Int position(Bound bound, Int length) {
-  Int value = bound.bytes == 8 ? *(const Int*)bound.at : *(const int*)bound.at;
+__device__ Int read(Bound bound) { return bound.bytes == 8 ? *(const Int*)bound.at : *(const int*)bound.at; }
+
+__device__ Int position(Int value, Int length) {
   value += value < 0 ? length : 0;
   return value < 0 ? 0 : value > length ? length : value;
 }
@@ -51,8 +54,9 @@ __device__ void move(const Move& one, Int first, Int threads) {
       target[at] = value;
       continue;
     }
-    const Int end = position(one.end, one.length);
-    for (Int row = position(one.start, one.length); row < end; ++row)
+    const Int start = read(one.start), end = read(one.end);
+    if (one.status && start == -1 && end == 0) *one.status = one.fault;
+    for (Int row = position(start, one.length); row < position(end, one.length); ++row)
       target[(at / one.run * one.length + row) * one.run + at % one.run] = value;
   }
 }
