@@ -10,6 +10,7 @@ from trtx._ir.forms import Computes, Counts
 from trtx._ir.fusion import Address, BoundFusion, Chip, FusedLaunch, Fuser, Fusion, Stopwatch
 from trtx._ir.kernel import Buffer, Kernel, KernelCall, Launch, Scratch
 from trtx._ir.outline import Outline, Signature, SlotUse
+from trtx._ir.reading import can_be_fused, needed_reads, sources_of
 from trtx._ir.reference import blaming, evaluate
 from trtx._ir.rounding import balance_filter, round_filter
 from trtx._ir.traits import (
@@ -33,6 +34,7 @@ from trtx._ir.traits import (
     Peak,
     Pointwise,
     Random,
+    Ranks,
     Rectifies,
     RowSlots,
     ScaleAndShift,
@@ -151,6 +153,7 @@ __all__ = [
     "Program",
     "Random",
     "Range",
+    "Ranks",
     "Rectifies",
     "Registry",
     "Rewrite",
@@ -179,6 +182,7 @@ __all__ = [
     "accepted",
     "balance_filter",
     "blaming",
+    "can_be_fused",
     "check_turns",
     "compare",
     "declared_shapes",
@@ -195,6 +199,7 @@ __all__ = [
     "logged_errors",
     "logger",
     "make_cases",
+    "needed_reads",
     "open_device",
     "plan",
     "prepare",
@@ -204,6 +209,7 @@ __all__ = [
     "rewrite",
     "round_filter",
     "run_trial",
+    "sources_of",
     "takes_then",
     "tensorrt_version",
     "tf32_override",

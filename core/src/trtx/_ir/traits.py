@@ -161,6 +161,11 @@ class Jumps(Trait):
 
 
 @dataclass(frozen=True)
+class Ranks(Trait):
+    """It orders its results by scores, so rounding can make two with nearly the same score change places."""
+
+
+@dataclass(frozen=True)
 class Carries(Trait):
     """A result that depends on an element that is not finite is not finite, as in a sum. So it hides no overflow.
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from trtx import Graph, Op
-from trtx.ext import Value, forms
+from trtx.ext import Value, forms, sources_of
 from trtx_fused import images
 from trtx_fused.attention import Scores, attended, masked, scored
 from trtx_fused.images import Blocks
-from trtx_fused.meaning import Meaning, Scale, Weighing, is_sum, is_wide, sources_of
+from trtx_fused.meaning import Meaning, Scale, Weighing, is_sum, is_wide
 from trtx_fused.nodes import GROUP, POINT, Across, Apply, Extent, Input, Output, Total, padded, rounded
 from trtx_fused.pointwise import applied, concatenated
 from trtx_fused.sizes import Sizes, Unfit

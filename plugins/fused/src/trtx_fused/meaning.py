@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Graph, Op
-from trtx.ext import Affine, Catalog, Computes, Filter, Layout, Weighted, forms
+from trtx.ext import Affine, Catalog, Computes, Filter, Layout, Weighted, can_be_fused, forms, sources_of
 
 _CAST = "trtx.cast"
 
@@ -44,9 +44,7 @@ def is_sum(meaning: Meaning | None) -> bool:
 
 def meaning_of(op: Op, graph: Graph, catalog: Catalog) -> Meaning | None:
     """None for an op that must stay as it is, such as a convolution that is kept in fp32."""
-    if op.notes.site != "layers" or not all(name in graph.values for name in op.reads):
-        return None
-    if op.writes[0] not in graph.values or graph.values[op.writes[0]].elements is not None:
+    if not can_be_fused(op, graph):
         return None
     if op.type == _CAST:
         return forms.Reshape("X")
@@ -66,18 +64,6 @@ def meaning_of(op: Op, graph: Graph, catalog: Catalog) -> Meaning | None:
             return Scale(line.source, line.scale.item())
         return forms.Formula("{0} * {1}", [line.source, line.scale])
     return form
-
-
-def sources_of(op: Op, meaning: Meaning) -> list[str]:
-    """The tensors whose elements it reads, in the order in which its meaning names them."""
-    if isinstance(meaning, forms.Formula):
-        slots = {slot: iter(names * len(meaning.operands)) for slot, names in op.inputs.items()}
-        return [next(slots[one]) for one in meaning.operands if isinstance(one, str)]
-    if isinstance(meaning, forms.Product):
-        return [op.inputs[meaning.left][0], op.inputs[meaning.right][0]]
-    if isinstance(meaning, forms.Join):
-        return list(op.inputs[meaning.sources])
-    return [] if isinstance(meaning, forms.Convolution) else [op.inputs[meaning.source][0]]
 
 
 def channel_axes(graph: Graph, meanings: dict[Op, Meaning]) -> dict[str, int]:

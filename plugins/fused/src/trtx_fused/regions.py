@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from trtx import Graph, Op
-from trtx.ext import Catalog
+from trtx.ext import Catalog, needed_reads, sources_of
 from trtx_fused.lifting import Lifter, ReadFromMemory
-from trtx_fused.meaning import Meaning, Weighing, channel_axes, meaning_of, sources_of
+from trtx_fused.meaning import Meaning, Weighing, channel_axes, meaning_of
 from trtx_fused.nodes import Output
 from trtx_fused.sizes import Sizes, Unfit
 from trtx_fused.views import View
@@ -66,13 +66,7 @@ class Finder:
         return lifter
 
     def _reads(self, fused: Collection[Op]) -> dict[Op, Sequence[str]]:
-        """What each op needs, in order. A fused one needs no sizes, so the ops that only gave it those are left out."""
-        needed, reads = set(self._graph.outputs), dict[Op, Sequence[str]]()
-        for op in reversed(self._graph.ops):
-            if not needed.isdisjoint(op.writes):
-                reads[op] = sources_of(op, self._meanings[op]) if op in fused else op.reads
-                needed.update(reads[op])
-        return dict(reversed(reads.items()))
+        return needed_reads(self._graph, lambda op: sources_of(op, self._meanings[op]) if op in fused else op.reads)
 
     def _groups(self, reads: dict[Op, Sequence[str]]) -> list[list[Op]]:
         """An op's level counts how often a path to it leaves the kernels. Each level is one region."""

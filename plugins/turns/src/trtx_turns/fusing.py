@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from trtx import Graph, Op
-from trtx.ext import Catalog, Fusion, Stopwatch
-from trtx_turns.lifting import Lifter, Meaning, meaning_of, sources_of
+from trtx.ext import Catalog, Fusion, Stopwatch, needed_reads, sources_of
+from trtx_turns.lifting import Lifter, Meaning, meaning_of
 from trtx_turns.tensors import UnfitError
 
 _FEWEST_OPS = 3
@@ -48,17 +48,12 @@ def _fusions(graph: Graph, catalog: Catalog, shared_bytes: int, spared: Collecti
 
 
 def _reads(graph: Graph, fused: Mapping[Op, Meaning]) -> dict[Op, Sequence[str]]:
-    """What each needed op reads, in order. A fused one takes no sizes from other ops."""
-    needed, reads = set(graph.outputs), dict[Op, Sequence[str]]()
-    for op in reversed(graph.ops):
-        if not needed.isdisjoint(op.writes):
-            elements = (
-                (name for name in sources_of(op, fused[op]) if graph.values[name].elements is None)
-                if op in fused
-                else op.reads
-            )
-            needed.update(reads.setdefault(op, list(elements)))
-    return dict(reversed(reads.items()))
+    def reads_of(op: Op) -> Sequence[str]:
+        if op not in fused:
+            return op.reads
+        return [name for name in sources_of(op, fused[op]) if graph.values[name].elements is None]
+
+    return needed_reads(graph, reads_of)
 
 
 def _largest_group(graph: Graph, meanings: Mapping[Op, Meaning]) -> list[Op]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Graph, Op
-from trtx.ext import Affine, Catalog, Computes, Counts, Filter, Value, Weighted, forms
+from trtx.ext import Affine, Catalog, Computes, Counts, Filter, Value, Weighted, can_be_fused, forms, sources_of
 from trtx_turns.kernel import SMALL, Kernel, ctype_of, likely
 from trtx_turns.tensors import Indices, Size, Tensor, UnfitError, computed, sliced, transposed
 
@@ -20,9 +20,7 @@ _MOST_INLINED = 24  # ops in one expression
 
 def meaning_of(op: Op, graph: Graph, catalog: Catalog) -> Meaning | None:
     """None for an op that must stay as it is, such as one that only gives sizes."""
-    if op.notes.site != "layers" or not all(name in graph.values for name in (*op.reads, op.writes[0])):
-        return None
-    if graph.values[op.writes[0]].elements is not None:
+    if not can_be_fused(op, graph):
         return None
     if op.type == "trtx.cast":
         return forms.Reshape("X")
@@ -38,19 +36,6 @@ def meaning_of(op: Op, graph: Graph, catalog: Catalog) -> Meaning | None:
         return forms.Formula("{0} + {1}", [line.source, line.shift])
     form: Meaning | None = ask(catalog.trait(op, Computes)) or ask(catalog.trait(op, Counts))
     return None if isinstance(form, _IMAGES) else form
-
-
-def sources_of(op: Op, meaning: Meaning) -> list[str]:
-    """The tensors whose elements it reads, in the order in which its meaning names them."""
-    if isinstance(meaning, forms.Formula | forms.Exact):
-        slots = {slot: iter(names * len(meaning.operands)) for slot, names in op.inputs.items()}
-        return [next(slots[one]) for one in meaning.operands if isinstance(one, str)]
-    if isinstance(meaning, forms.Product):
-        return [op.inputs[meaning.left][0], op.inputs[meaning.right][0]]
-    if isinstance(meaning, forms.Take):
-        return [op.inputs[meaning.source][0], op.inputs[meaning.index][0]]
-    assert not isinstance(meaning, forms.Convolution)
-    return list(op.inputs[meaning.sources if isinstance(meaning, forms.Join) else meaning.source])
 
 
 class Lifter:
