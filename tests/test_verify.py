@@ -97,6 +97,28 @@ def case_status(registry):
     return run_trial(trial, device="simulator", registry=registry).status
 
 
+def ranking():
+    """The best rows of x, by the exponential of their first column."""
+    ops = [
+        Op("slice", {"Input": "x"}, {"Out": "first"}, {"axes": [1], "starts": [0], "ends": [1], "decrease_axis": [1]}),
+        Op("exp", {"X": "first"}, {"Out": "scores"}),
+        Op("top_k_v2", {"X": "scores"}, {"Out": "best", "Indices": "places"}, {"k": 3}),
+        Op("gather", {"X": "x", "Index": "places"}, {"Out": "rows"}),
+    ]
+    return Graph({"x": TensorType("float32", X.shape)}, ops, ["rows", "best"])
+
+
+def test_rows_with_nearly_the_same_score_may_change_places_but_an_op_may_not_misorder_them(cli):
+    x = X.copy()
+    x[:, 0] = 0.5, 0.5 + 1e-6, 0.9, 0.1
+    nudged = planted("exp", lambda net, y, *_: y + net.constant(np.float32([1e-5, 0, 0, 0])), ranking())
+    assert "2 rows came in another order" in cli(nudged, "verify model", status=0, x=x).out
+    swapped = planted(
+        "top_k_v2", lambda net, ys, *_, **__: [net.gather(y, np.int32([1, 0, 2]), 0) for y in ys], ranking()
+    )
+    assert blamed(cli(swapped, "verify model", status=1, x=x).out).startswith("top_k_v2")
+
+
 def looping():
     steps = [("relu", "now", "a", {}), ("tanh", "a", "next", {}), ("scale", "turn", "next_turn", {"bias": 1.0})]
     ops = [Op(type_, {"X": x}, {"Out": out}, attrs) for type_, x, out, attrs in steps]

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Tensor, TensorType, Unsupported, UpTo, converter
-from trtx.ext import Jumps
+from trtx.ext import Jumps, Ranks
 from trtx_detection._suppress import best_first, by_class, decays, greedy, sizes, tabulate
 
 
@@ -153,7 +153,7 @@ def _nms(
         examples=examples,
         wide=("BBoxes", "Out"),
         limits=f"Runs as a kernel. Boxes have four coordinates. {limits}".strip(),
-        traits=[Jumps()],
+        traits=[Jumps(), Ranks()],
     )
     def convert(net: Net, *inputs: Tensor | None) -> NoReturn:
         raise Unsupported("the data decides how many boxes it keeps")

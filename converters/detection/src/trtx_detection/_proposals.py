@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Op, Tensor, TensorType, Unsupported, UpTo, converter
-from trtx.ext import Editor, Jumps, rewrite
+from trtx.ext import Editor, Jumps, Ranks, rewrite
 from trtx_detection._suppress import best_first, greedy
 
 _OUTPUTS = ("RpnRois", "RpnRoiProbs", "RpnRoisNum")
@@ -197,7 +197,7 @@ def _pyramid_examples(draw: Draw) -> dict[str, object]:
 def _proposing(op: str, limits: str = _LIMITS, **options: Any) -> Converter:
     wide = (*_OF_LEVEL, "ImInfo", *_OUTPUTS[:2])
 
-    @converter(op, outputs=_OUTPUTS, wide=wide, limits=limits, traits=[Jumps()], **options)
+    @converter(op, outputs=_OUTPUTS, wide=wide, limits=limits, traits=[Jumps(), Ranks()], **options)
     def convert(net: Net, *inputs: Tensor) -> NoReturn:
         raise Unsupported("the data decides how many boxes it keeps")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtx import Array, Converter, Draw, Net, Size, Tensor, TensorType, Unsupported, converter, trt
-from trtx.ext import NO_LARGER, Apart, Computes, Jumps, forms, is_float
+from trtx.ext import NO_LARGER, Apart, Computes, Jumps, Ranks, forms, is_float
 from trtx_reduce._common import from_var_type, widened
 
 _MOST = 3840  # TensorRT's limit on k
@@ -164,7 +164,7 @@ def _top_k_examples(draw: Draw, *, any_axis: bool) -> dict[str, object]:
     outputs=_RANKED,
     examples=lambda draw: _top_k_examples(draw, any_axis=True),
     limits=f"With a k above {_MOST}, or on int8 or uint8, it runs as a kernel.",
-    traits=[Jumps(), NO_LARGER, _BUT_RANKED],
+    traits=[Jumps(), Ranks(), NO_LARGER, _BUT_RANKED],
 )
 def top_k_v2(
     net: Net, x: Tensor, k_tensor: Tensor | None, *, k: int, axis: int, largest: bool
@@ -179,7 +179,7 @@ def top_k_v2(
     outputs=_RANKED,
     examples=lambda draw: _top_k_examples(draw, any_axis=False),
     limits=top_k_v2.limits,
-    traits=[Jumps(), NO_LARGER, _BUT_RANKED],
+    traits=[Jumps(), Ranks(), NO_LARGER, _BUT_RANKED],
 )
 def top_k(net: Net, x: Tensor, k_tensor: Tensor | None, *, k: int) -> Any:
     return top_k_v2(net, x, k_tensor, k=k)
@@ -200,7 +200,7 @@ def argsort_examples(draw: Draw) -> dict[str, object]:
     outputs=_RANKED,
     examples=argsort_examples,
     limits=f"Along an axis that can be empty or longer than {_MOST}, or on int8 or uint8, it runs as a kernel.",
-    traits=[Jumps(), NO_LARGER, _BUT_RANKED],
+    traits=[Jumps(), Ranks(), NO_LARGER, _BUT_RANKED],
 )
 def argsort(net: Net, x: Tensor, *, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
     if x.ndim and not x.shape[x.axis(axis)]:  # TensorRT's k is at least 1

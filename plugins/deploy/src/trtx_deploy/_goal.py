@@ -1,14 +1,16 @@
 """What `verify` holds a build to, and so what `build --data` makes it reach."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import trtx
 from trtx import Array, TrtxError
 from trtx.ext import Device, Program, is_rtx
 from trtx.tooling import needing_memory
-from trtx_deploy._error import check_comparable, outside_range
+from trtx_deploy._error import check_comparable, outside_range, relative_error
 from trtx_deploy._job import Job
+from trtx_deploy._order import in_order, ranked_outputs
 from trtx_deploy._progress import Progress
 from trtx_deploy._shortfall import explained_error
 
@@ -22,6 +24,8 @@ class Goal:
     """The reference's outputs and logits."""
     logits: list[str]
     """What goes into a last softmax or sigmoid, which can hide a fault. A bound that the user gives leaves them out."""
+    ranked: list[str]
+    """The outputs whose rows are ordered by scores."""
 
     @classmethod
     def of(cls, job: Job, device: Device, max_error: float | None, progress: Progress) -> "Goal":
@@ -37,7 +41,22 @@ class Goal:
         if max_error is None and job.settings.precision == "fp32" and is_rtx() and not device.simulated:
             progress("Measuring how much error comes from TensorRT's rounding of sums in fp32")
             bound = max(bound, float(f"{explained_error(graph, data, right, job.registry):.2g}"))
-        return cls(bound, right, logits)
+        return cls(bound, right, logits, ranked_outputs(job.graph, job.registry))
+
+    def in_order(self, actual: Mapping[str, Array]) -> tuple[Mapping[str, Array], int]:
+        """The results, with their rows in the reference's order if the bound needs that, and how many moved."""
+        if (
+            self.ranked
+            and not self._is_met(actual)
+            and self._is_met((found := in_order(actual, self.right, self.ranked))[0])
+        ):
+            return found
+        return actual, 0
+
+    def _is_met(self, actual: Mapping[str, Array]) -> bool:
+        return all(
+            relative_error(actual[name], self.right[name]) <= self.bound for name in self.ranked if name in actual
+        )
 
 
 def bound_of(job: Job, max_error: float | None) -> float:

@@ -16,6 +16,7 @@ from trtx_deploy._error import outside_range, relative_error
 from trtx_deploy._goal import Goal, bound_of, require_something_to_check
 from trtx_deploy._job import Job
 from trtx_deploy._locate import locate
+from trtx_deploy._order import ranking_ops
 from trtx_deploy._progress import Progress, timed_progress
 from trtx_deploy._ranges import Ranges, with_finite_data
 from trtx_deploy._windows import Deviation, Judged, Windows
@@ -43,7 +44,12 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
         say(f"These ops ran as their NumPy references, so they are not checked: {types}.")
     if overflow:
         say(f"{overflow} So these answers come from a build in fp32.", "yellow")
-    worst = _mismatch(actual, goal.right, bound)
+    ordered, moved = goal.in_order(actual)
+    if moved:
+        say(f"{counted(moved, 'row')} came in another order, as rows with nearly the same score can.")
+    worst = _mismatch(ordered, goal.right, bound)
+    if worst is None and moved and not _ranks_rightly(job, model, folder, progress):
+        return False
     if worst is None and overflow and not _is_right_in_fp16(job.fused_like(model), goal, folder, progress):
         return False
     if worst is None and not overflow and goal.logits:
@@ -57,6 +63,18 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     else:
         _diagnose(job.with_options(precision="fp32") if overflow else job, model, actual, worst, folder, progress)
     return worst is None
+
+
+def _ranks_rightly(job: Job, model: Model, folder: Path, progress: Progress) -> bool:
+    """On the reference's own scores, an op has no excuse for another order."""
+    with model.device.activate():
+        windows = Windows(job.fused_by("none"), progress)
+    for op in ranking_ops(windows.graph, job.registry):
+        if not op.regions and (ends := windows.ends([op])) and (judged := windows.judge([op], ends)).wrong:
+            _report_ops(windows, judged)
+            _write_case(windows, judged, model, folder)
+            return False
+    return True
 
 
 def _is_right_in_fp16(job: Job, goal: Goal, folder: Path, progress: Progress) -> bool:

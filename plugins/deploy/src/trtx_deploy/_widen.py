@@ -165,7 +165,10 @@ class Search:
         return Measured(errors)
 
     def _errors(self, actual: Mapping[str, Array]) -> dict[str, float]:
-        return {name: relative_error(values, self.goal.right[name]) for name, values in actual.items()}
+        return {
+            name: relative_error(values, self.goal.right[name])
+            for name, values in self.goal.in_order(actual)[0].items()
+        }
 
     def _is_within(self, measured: Measured) -> bool:
         within = (error <= self._bounds.get(name, self.goal.bound) for name, error in measured.errors.items())
