@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+from trtx._cli.main import main
 from trtx_paddle._messages import message_class
 
 VAR_TYPES = {"bool": 0, "float32": 5, "int32": 2, "int64": 3, "float8_e4m3fn": 32, "uint32": 37}
@@ -168,3 +169,19 @@ def affine():
     }
     model = Classic({"x": [-1, 3]}, weights).op("matmul_v2", {"X": "x", "Y": "w"}, {"Out": "product"})
     return model.op("elementwise_add", {"X": "product", "Y": "b"}, {"Out": "y"}).fetch("y")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("trtx_deploy")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRTX_DEVICE", "simulator")
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as exit_:
+            main(line.split())
+        captured = capsys.readouterr()
+        assert exit_.value.code == status, captured
+        return captured
+
+    return run

@@ -8,9 +8,8 @@ import yaml
 
 import trtx
 from trtx import Graph, Op, TensorType, TrtxError
-from trtx._cli.main import main
 from trtx._net import tf32
-from trtx.ext import ShapeWarning, declared_shapes
+from trtx.ext import ShapeWarning, declared_shapes, open_device
 
 IMAGE = [[1, 3, 8, 8], [2, 3, 16, 16], [4, 3, 32, 64]]
 SHOWN = "1x3x8x8:2x3x16x16:4x3x32x64"
@@ -172,6 +171,16 @@ def test_the_fixed_size_of_a_detector(beside, steps, size):
     assert not declared.notes
 
 
+def test_a_second_start_does_not_try_the_ranges_again(beside, tmp_path, monkeypatch):
+    pool = [Op("pool2d", {"X": "x"}, {"Out": "y"}, {"pooling_type": "max", "ksize": [12, 12]})]
+    options = {"device": open_device("simulator"), "cache": tmp_path / "cache"}
+    first = declared_shapes(beside(hpi(x=IMAGE), ops=pool), **options)
+    assert first.notes
+    assert not declared_shapes(beside(hpi(x=IMAGE)), **options).notes
+    monkeypatch.delattr("trtx._model.declared.graph_after")
+    assert declared_shapes(beside(hpi(x=IMAGE), ops=pool), **options) == first
+
+
 def test_trying_the_shapes_leaves_tf32_to_the_precision(folder, monkeypatch):
     monkeypatch.setattr(tf32, "_process", tf32._Process())
     monkeypatch.delenv(tf32.VARIABLE, raising=False)
@@ -179,24 +188,8 @@ def test_trying_the_shapes_leaves_tf32_to_the_precision(folder, monkeypatch):
     assert (tf32._process.has_builder, tf32._process.is_off) == (True, False)
 
 
-@pytest.fixture
-def command(folder, monkeypatch, capsys):
-    pytest.importorskip("trtx_deploy")
-    monkeypatch.chdir(folder)
-    monkeypatch.setenv("TRTX_DEVICE", "simulator")
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as exit_:
-            main(line.split())
-        captured = capsys.readouterr()
-        assert exit_.value.code == status, captured
-        return captured
-
-    return run
-
-
 @pytest.mark.parametrize(("flags", "range_"), [("", SHOWN), ("--image x", "1x8x8x3:2x16x16x3:4x32x64x3")])
-def test_build_needs_no_flag(command, flags, range_):
+def test_build_needs_no_flag(folder, command, flags, range_):
     assert f"Taking shapes from inference.yml: x={SHOWN}" in command(f"build . -o built.trtx {flags}").err
     assert shown(trtx.open("built.trtx").settings.profiles[0]) == {"x": range_}
 

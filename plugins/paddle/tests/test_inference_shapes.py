@@ -4,6 +4,7 @@ import json
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -197,6 +198,20 @@ def test_a_given_range_may_have_corners_that_the_model_cannot_run(config, caplog
     config.set_trt_dynamic_shape_info({"x": [1, 3]}, {"x": [1, 99]}, {"x": [1, 8]})
     check(create_predictor(config), 1, 6)
     assert "cannot be built" in caplog.text
+
+
+@pytest.mark.parametrize("widest", [0, 8])
+def test_a_failed_build_blames_the_ranges_only_if_their_optimum_builds(config, caplog, monkeypatch, widest):
+    def compile_(graph, *, shapes, **options):
+        if shapes[0]["x"].max[1] > widest:
+            raise TrtxError("The GPU is out of memory.")
+        return trtx.compile(graph, shapes=shapes, **options)
+
+    monkeypatch.setattr("trtx._model.growing.compile", compile_)
+    config.set_trt_dynamic_shape_info({"x": [1, 2]}, {"x": [1, 16]}, {"x": [1, 8]})
+    with nullcontext() if widest else pytest.raises(TrtxError, match="out of memory"):
+        check(create_predictor(config), 1, 8)
+    assert ("cannot be built" in caplog.text) == bool(widest)
 
 
 @pytest.mark.parametrize(

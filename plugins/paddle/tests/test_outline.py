@@ -9,26 +9,11 @@ import pytest
 
 import trtx
 from trtx._cases.files import read_cases
-from trtx._cli.main import main
 from trtx.ext import Registry
 from trtx.tooling import read_outline
 
 pytest.importorskip("trtx_deploy")
 pytest.importorskip("trtx_scaffold")
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as exit_:
-            main(line.split())
-        captured = capsys.readouterr()
-        assert exit_.value.code == status, captured
-        return captured
-
-    return run
 
 
 @pytest.fixture

@@ -128,7 +128,7 @@ def compile_with(
     fallback = one_of("fallback", fallback, ("warn", "error"))
     graph = graph if isinstance(graph, Graph) else load(graph, registry=registry)
     opened = open_device(device, registry)
-    shapes, declared = complete_shapes(graph, shapes, precision, opened, registry)
+    shapes, declared = complete_shapes(graph, shapes, precision, opened, registry, cache)
     if declared:
         (progress or logging.getLogger("trtx").info)(str(declared))
         for note in declared.notes:
@@ -246,8 +246,7 @@ def _recipe(
     tf32.claim(settings.precision, simulated=opened.simulated)
     if settings.precision == "fp32":
         require_true_fp32(opened, registry)
-    kept = Cache(None if cache is True else Path(cache)) if cache else None
-    return Recipe(graph, settings, registry, opened, kept, concurrency=concurrency)
+    return Recipe(graph, settings, registry, opened, Cache.of(cache), concurrency=concurrency)
 
 
 def _concurrency(given: int | None) -> int:

@@ -1,12 +1,13 @@
 """Takes the shapes that the user does not give from the model's own files, as far as the model runs at them."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, all_ops, needed_ops
+from trtx._ir.reference import blaming
 from trtx._model.planning import graph_after
 from trtx._net import tf32
 from trtx._plugins.registry import Registry, installed
@@ -22,6 +23,8 @@ from trtx._program.settings import (
     one_of,
     unsized_inputs,
 )
+from trtx._store.cache import Cache, Cached, KernelShelf
+from trtx._store.key import cache_key, environment
 
 Span = tuple[int, ...]
 """The smallest, optimal and largest size of an axis."""
@@ -40,24 +43,44 @@ class LackingShapes(TrtxError):
 
 
 def declared_shapes(
-    graph: Graph, *, precision: str = "fp32", device: Device | None = None, registry: Registry | None = None
+    graph: Graph,
+    *,
+    precision: str = "fp32",
+    device: Device | None = None,
+    cache: Cached = False,
+    registry: Registry | None = None,
 ) -> DeclaredShapes | None:
     """What the files beside a loaded graph declare, narrowed to shapes at which it runs. None if there is no such file.
 
     A damaged file raises no error. It gives no ranges, and a note that says why.
     The shapes are tried in TensorRT, so give the `precision` and the `device` that the graph will be compiled for.
+    With a device, the outcome is kept in the `cache`, which is as for `trtx.compile`.
     """
     registry = registry or installed()
     declared = _as_written(graph, registry)
     if not declared or not declared.ranges or unsized_inputs(graph, declared.ranges) or not _converts(graph, registry):
         return declared
     tf32.expect(one_of("precision", precision, PRECISIONS))
-    with device.activate() if device else nullcontext():
+    if not device:
         return _runnable(declared, graph, registry)
+    shelf = KernelShelf(Cache.of(cache), environment(graph, registry, device))
+    name = f"ranges {cache_key(graph, Settings.of(graph, shapes=stand_ins(graph)), {'declared': repr(declared)})}"
+    if kept := shelf.get(name):
+        ranges, notes = json.loads(kept)
+        return replace(declared, ranges={key: Range(*map(tuple, one)) for key, one in ranges.items()}, notes=(*notes,))
+    with device.activate():
+        found = _runnable(declared, graph, registry)
+    shelf.put(name, json.dumps([found.ranges, found.notes]).encode())
+    return found
+
+
+def stand_ins(graph: Graph) -> dict[str, tuple[int, ...]]:
+    """Shapes for settings in which they do not matter."""
+    return {name: (1,) * type_.ndim for name, type_ in graph.inputs.items()}
 
 
 def complete_shapes(
-    graph: Graph, shapes: Any, precision: str, device: Device | None, registry: Registry
+    graph: Graph, shapes: Any, precision: str, device: Device | None, registry: Registry, cache: Cached = False
 ) -> tuple[list[Profile], DeclaredShapes | None]:
     """The profiles of `shapes` with the inputs that they lack, and what was taken from a file for those."""
     profiles = given_profiles(graph, shapes)
@@ -66,7 +89,7 @@ def complete_shapes(
     if any(profiles):
         declared = _as_written(graph, registry)
     else:
-        declared = declared_shapes(graph, precision=precision, device=device, registry=registry)
+        declared = declared_shapes(graph, precision=precision, device=device, cache=cache, registry=registry)
     if declared is None:
         return profiles, None
     if still := [name for name in lacking if name not in declared.ranges]:
@@ -91,13 +114,19 @@ def _in_step(names: list[str], declared: Profile, given: Profile) -> Profile:
     return {name: _range([batches.get(batch, batch), *others]) for name, (batch, *others) in spans.items()}
 
 
+def require_converters(graph: Graph, registry: Registry) -> None:
+    """Raise for what no choice of shapes can mend: a missing op, or an attribute that its converter does not know."""
+    ops = needed_ops(graph.ops, graph.outputs)
+    registry.require(ops)
+    for op in all_ops(ops):
+        with blaming(op):
+            registry.converters[op.type].schema.attributes(op)
+
+
 def _converts(graph: Graph, registry: Registry) -> bool:
     """If it does not, no shape is to blame, and the build will say what is missing."""
-    ops = needed_ops(graph.ops, graph.outputs)
     try:
-        registry.require(ops)
-        for op in all_ops(ops):
-            registry.converters[op.type].schema.attributes(op)
+        require_converters(graph, registry)
     except TrtxError:
         return False
     return True

@@ -12,7 +12,7 @@ from trtx._errors import TrtxError
 from trtx._ir.graph import Graph
 from trtx._ir.types import Shape, show_shape
 from trtx._model.api import PathLike, compile
-from trtx._model.declared import LackingShapes, complete_shapes
+from trtx._model.declared import LackingShapes, complete_shapes, require_converters, stand_ins
 from trtx._model.forks import give_locks
 from trtx._model.inputs import check_names
 from trtx._model.model import ClosedModel, Model
@@ -62,9 +62,8 @@ class GrowingModel:
         self._grown: list[Model] = []
 
         # What is wrong already is reported now, not at the first call.
-        installed().require(graph.with_outputs(graph.outputs).ops)
-        stand_ins = {name: (1,) * type_.ndim for name, type_ in graph.inputs.items()}
-        precision = Settings.of(graph, shapes=stand_ins, **self._settings).precision
+        require_converters(graph, installed())
+        precision = Settings.of(graph, shapes=stand_ins(graph), **self._settings).precision
         self.device = open_device(device)
         tf32.claim(precision, simulated=self.device.simulated)
         profiles = self._known_profiles(shapes, precision)
@@ -99,7 +98,7 @@ class GrowingModel:
 
     def _known_profiles(self, shapes: Any, precision: str) -> list[Profile]:
         try:
-            profiles, declared = complete_shapes(self.graph, shapes, precision, self.device, installed())
+            profiles, declared = complete_shapes(self.graph, shapes, precision, self.device, installed(), self._cache)
         except LackingShapes as lacking:
             self._log.info("%s", " ".join([*lacking.notes, "No range is known, so the first request starts a build."]))
             return given_profiles(self.graph, shapes)
@@ -117,9 +116,23 @@ class GrowingModel:
             self._first = [self._build(profiles)]
             self._ranges = self._first[0].settings.profiles[-1]
         except TrtxError as error:
+            if not self._are_to_blame(profiles):
+                raise
             # Scripts give corners such as 50x50 to a model that needs multiples of 32, and Paddle lets them.
             self._log.warning("Building for the shapes that come, as the given ranges cannot be built: %s", error)
             self._ranges = {}
+
+    def _are_to_blame(self, profiles: list[Profile]) -> bool:
+        """Whether the model does not fit these ranges, or else builds for their optimal shapes alone."""
+        try:
+            with self.device.activate():
+                plan(self.graph, Settings.of(self.graph, shapes=profiles, **self._settings))
+        except TrtxError:
+            return True
+        optimal = exactly({name: range_.opt for name, range_ in profiles[-1].items()})
+        with suppress(TrtxError):
+            self._grown = [self._build([optimal])] if [optimal] != profiles else []
+        return bool(self._grown)
 
     def _run_in_range(self, inputs: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, Any] | None:
         for model in self._first + self._grown:

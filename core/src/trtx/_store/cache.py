@@ -22,6 +22,8 @@ from trtx._store import codec
 from trtx._store.container import BlobReader, Blobs, open_container, write_container
 
 T = TypeVar("T")
+Cached = bool | str | os.PathLike[str]
+"""The usual cache, none, or one in this folder."""
 _log = logging.getLogger("trtx.cache")
 # The folder may be one that the user keeps other files in, so only these names are ever removed.
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(program|kernels)")
@@ -38,6 +40,10 @@ class Cache:
         default = os.environ.get("TRTX_CACHE_DIR") or platformdirs.user_cache_dir("trtx")
         self.folder = (folder or Path(default)).expanduser().absolute()
         self.limit = parse_bytes(os.environ.get("TRTX_CACHE_SIZE") or "4GiB", "TRTX_CACHE_SIZE")
+
+    @classmethod
+    def of(cls, cached: Cached) -> "Cache | None":
+        return cls(None if cached is True else Path(cached)) if cached else None
 
     def entries(self) -> list[tuple[Path, os.stat_result]]:
         """The most recently used first."""

@@ -21,7 +21,7 @@ def with_declared(
         return Range(*(tuple(shape[axis] for axis in axes) for shape in range_)) if is_image else range_
 
     given = {name: [transposed(name, one, _TO_NCHW) for one in ranges] for name, ranges in shapes.items()}
-    profiles, declared = complete_shapes(loaded, given, precision, device, registry)
+    profiles, declared = complete_shapes(loaded, given, precision, device, registry, cache=True)
     if declared is None:
         return shapes
     complain("note", str(declared))
