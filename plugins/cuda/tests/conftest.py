@@ -343,6 +343,7 @@ class Context:
         machine.on_size(size)
         machine.rss += SHAPE_BYTES * (size not in self.met)
         self.met.add(size)
+        assert self.met == {0} or 0 not in self.met, "it has run with an empty input, and now reads astray"
         driver.calls["enqueue"] += 1
         machine.on_enqueue(driver.streams[stream], [driver.streams[helper] for helper in self.helpers])
 

@@ -33,6 +33,14 @@ def test_an_engine_after_a_count_is_lent_what_each_shape_needs(machine):
         assert run(x=[2] * count + [-1] * (30 - count))["y"].tolist() == [3] * count
 
 
+def test_an_empty_input_gets_one_context_of_its_own(machine):
+    run = machine.load("a = counting x", "y = engine a")
+    before = machine.contexts
+    for count in (3, 0, 4, 0, 0, 1):
+        assert run(x=[count])["y"].tolist() == list(range(count + 1, 1, -1))
+    assert machine.contexts - before <= 2
+
+
 def test_an_engine_whose_outputs_the_data_leaves_empty_is_not_run(machine):
     run = machine.load("a = counting x", "y = sized a")
     assert run(x=[1])["y"].tolist() == [2]

@@ -57,6 +57,22 @@ def test_a_failed_check_names_its_op_and_the_next_call_is_clean(model):
             assert model.run({"x": np.float32([0, 8])})["y"].tolist() == [2, 10]
 
 
+@pytest.mark.parametrize(("type_", "attrs"), [("flip", {"axis": [0]}), ("tile", {"repeat_times": [2, 3]})])
+def test_an_engine_runs_on_with_rows_after_a_call_that_selected_none(type_, attrs):
+    ops = [
+        Op("where_index", {"Condition": "mask"}, {"Out": "places"}),
+        Op("gather", {"X": "x", "Index": "places"}, {"Out": "rows"}),
+        Op(type_, {"X": "rows"}, {"Out": "y"}, attrs),
+        Op("reduce_sum", {"X": "y"}, {"Out": "total"}, {"reduce_all": True}),
+    ]
+    graph = Graph({"x": TensorType("float32", [9, 128]), "mask": TensorType(bool, [9])}, ops, ["y", "total"])
+    with trtx.compile(graph, fallback="error") as model:
+        for count in (3, 0, 9, 0, 0, 1):
+            inputs = {"x": np.arange(9 * 128, dtype=np.float32).reshape(9, -1), "mask": np.arange(9) < count}
+            for name, right in trtx.reference(graph, inputs).items():
+                np.testing.assert_array_equal(model.run(inputs)[name], right, strict=True)
+
+
 def test_a_call_that_does_not_wait_keeps_its_fault_and_its_inputs(model):
     torch = pytest.importorskip("torch")
     good, bad, stream = torch.zeros(2).cuda(), torch.full((2,), 10.0).cuda(), torch.cuda.current_stream()

@@ -82,13 +82,19 @@ class Engine:
 
 
 class Context:
-    """An engine's context, for work that is ordered on `stream`."""
+    """An engine's context, for work that is ordered on `stream`.
+
+    Once one of TensorRT-RTX has run with an empty input, it can read astray when that input is no longer empty. So each
+    set of empty inputs gets a context of its own.
+    """
 
     def __init__(self, engine: Engine, stream: Stream) -> None:
         self.engine, self.step, self._stream = engine, engine.step, stream
         self.raw = engine.create_context()
         self._profile = self._needed_bytes = 0
         self._shapes: Shapes | None = None
+        self._empty: frozenset[str] | None = frozenset()  # None while a spare context takes any shapes
+        self._resting: dict[frozenset[str], tuple[Any, int]] = {}
         self.changes = 0
         """How often its shapes have changed."""
 
@@ -119,36 +125,46 @@ class Context:
             return True
         self._shapes = None
         self.changes += 1
+        if not self._set(profile, shapes, stream):
+            return False
+        is_idle = self.has_nothing_to_do(tuple(self.raw.get_tensor_shape(name)) for name in self.step.outputs)
+        empty = frozenset(name for name, shape in shapes.items() if 0 in shape)
+        if not is_idle and self._empty is not None and empty != self._empty:
+            other = self._resting.pop(empty, None) or (self.engine.create_context(), 0)
+            self._resting[self._empty] = self.raw, self._profile
+            (self.raw, self._profile), self._empty = other, empty
+            if not self._set(profile, shapes, stream):
+                return False
+        if self.step.sized_by_data:  # the context also takes this for the least that it may be lent
+            self._needed_bytes = 0 if is_idle else self.raw.update_device_memory_size_for_shapes()
+        self._shapes = shapes
+        return True
+
+    def _set(self, profile: int, shapes: Shapes, stream: Stream) -> bool:
         if profile != self._profile:
             with tf32_override():
                 if not self.raw.set_optimization_profile_async(profile, stream.handle):
                     return False
             self._profile = profile
-        if not all(self.raw.set_input_shape(name, shape) for name, shape in shapes.items()):
-            return False
-        if self.step.sized_by_data:  # the context also takes this for the least that it may be lent
-            is_idle = self.has_nothing_to_do(tuple(self.raw.get_tensor_shape(name)) for name in self.step.outputs)
-            self._needed_bytes = 0 if is_idle else self.raw.update_device_memory_size_for_shapes()
-        self._shapes = shapes
-        return True
+        return all(self.raw.set_input_shape(name, shape) for name, shape in shapes.items())
 
     def has_nothing_to_do(self, outputs: Iterable[Sequence[int]]) -> bool:
-        """Whether the data leaves all outputs empty. TensorRT-RTX then fails in a flip, and reads astray in a tile."""
+        """Whether the data leaves all outputs empty."""
         return self.step.sized_by_data and all(0 in shape for shape in outputs)
 
     @contextmanager
     def spare(self) -> Iterator[Any]:
         """Run on a new context for a while."""
-        kept = self.raw, self._profile
+        kept = self.raw, self._profile, self._empty
         self.raw = self.engine.create_context()
-        self._profile, self._shapes = 0, None
+        self._profile, self._shapes, self._empty = 0, None, None
         try:
             yield self.raw
         finally:
-            (self.raw, self._profile), self._shapes = kept, None
+            (self.raw, self._profile, self._empty), self._shapes = kept, None
 
     def close(self) -> None:
-        self.raw = None
+        self.raw, self._resting = None, {}
 
 
 @dataclass(frozen=True)
@@ -162,14 +178,14 @@ class BoundEngine:
     scratch_bytes: int
 
     def enqueue(self, addresses: Mapping[str, int], scratch: int, count: int, stream: Stream) -> None:
-        context, step = self.runner.raw, self.runner.step
+        step = self.runner.step
         if self.runner.has_nothing_to_do(self.outputs.values()):
             if step.status:
                 pycuda.memset_d32_async(addresses[step.status.name], 0, 1, stream.raw)
             return
         bindings = [*self.inputs, *self.outputs, *([step.status.name] if step.status else [])]
         with logged_errors() as errors:
-            ready = self.runner.select(self.profile, self.inputs, stream)
+            ready, context = self.runner.select(self.profile, self.inputs, stream), self.runner.raw
             ready = ready and all(context.set_tensor_address(name, addresses[name]) for name in bindings)
             if self.scratch_bytes:
                 context.set_device_memory(scratch, self.scratch_bytes)

@@ -1,4 +1,4 @@
-// What happens between the steps of a loop or a branch: tensors are moved, and a conditional node is told what to do.
+// Between the steps of a loop or a branch, tensors are moved, and a conditional node is told what to do.
 #include "trtx_plan.cuh"
 using namespace trtx;
 

@@ -1,4 +1,4 @@
-// The GPU's own instructions. All else is plain C++, so tests run it on the CPU with another version of this file.
+// The GPU's own instructions. All else is plain C++, so the tests run it on the CPU with another version of this file.
 #include "trtx_turns.cuh"
 #define INLINE __device__ __forceinline__
 constexpr int THREADS = 512;
