@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 import pycuda.driver as cuda
+from cuda.bindings import driver
 from peer import Peer, time_on
 from timers import fastest, wall
 
@@ -22,15 +23,15 @@ class Way:
     which goes to the GPU before the graph, inside it, or in chunks while the rest is still being copied."""
     download_in_graph: bool = False
     threads: int = 0
-    """Those that copy the chunks. With none, the caller's does."""
+    """Those that help the caller's to copy and send the chunks."""
     chunk_bytes: int = 0
 
     def __str__(self) -> str:
-        chunks = f" of {self.chunk_bytes / _MIB:g} MiB" + f" by {self.threads} threads" * bool(self.threads)
+        chunks = f" of {self.chunk_bytes / _MIB:g} MiB" + f" by {self.threads + 1} threads" * bool(self.threads)
         return self.upload + chunks * bool(self.chunk_bytes) + ", outputs in the graph" * self.download_in_graph
 
 
-_CHUNKINGS = [(0, _MIB // 2), (2, _MIB), (4, _MIB), (4, 2 * _MIB), (8, _MIB), (8, 2 * _MIB)]
+_CHUNKINGS = [(0, _MIB // 2), (1, _MIB), (2, _MIB), (3, 2 * _MIB), (7, _MIB), (7, 2 * _MIB)]
 WAYS = [
     *(Way(upload, in_graph) for upload in ("driver", "pinned", "graph") for in_graph in (False, True)),
     *(Way("chunks", in_graph, *chunking) for chunking in _CHUNKINGS for in_graph in (False, True)),
@@ -83,11 +84,19 @@ class Loop:
 
     def _upload_in_chunks(self, name: str, array: Array) -> None:
         source, staging = array.reshape(-1).view(np.uint8), self._host[name].reshape(-1).view(np.uint8)
-        chunks = [slice(start, start + self.way.chunk_bytes) for start in range(0, source.size, self.way.chunk_bytes)]
-        copy_each = _threads(self.way.threads).map if self.way.threads else map
-        copies = copy_each(lambda chunk: np.copyto(staging[chunk], source[chunk]), chunks)
-        for chunk, _ in zip(chunks, copies, strict=True):
-            cuda.memcpy_htod_async(self._peer.addresses[name] + chunk.start, staging[chunk], self._peer.stream)
+        size, address, stream = self.way.chunk_bytes, self._peer.addresses[name], self._peer.stream
+        starts = iter(range(0, source.size, size))
+
+        def send() -> None:
+            for start in starts:
+                np.copyto(pinned := staging[start : start + size], source[start : start + size])
+                cuda.memcpy_htod_async(address + start, pinned, stream)
+
+        helpers = [_threads(self.way.threads).submit(send) for _ in range(self.way.threads)]
+        send()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
 
 
 def fastest_loop(peer: Peer, inputs: Mapping[str, Array]) -> Loop:
@@ -98,4 +107,5 @@ def fastest_loop(peer: Peer, inputs: Mapping[str, Array]) -> Loop:
 
 @cache
 def _threads(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count)
+    context = driver.cuCtxGetCurrent()[1]
+    return ThreadPoolExecutor(count, initializer=driver.cuCtxSetCurrent, initargs=(context,))

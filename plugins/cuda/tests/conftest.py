@@ -278,6 +278,7 @@ def pretended_bindings(driver, results):
         "cuPointerGetAttribute": lambda attribute, address: 0,
     }
     for name in ("cuEventDestroy", "cuGraphDestroy", "cuGraphExecDestroy", "cuGraphUpload", "cuDeviceGet",
+                 "cuDevicePrimaryCtxRetain",
                  "cuDeviceGetDevResource", "cuDevResourceGenerateDesc", "cuGreenCtxCreate"):  # fmt: skip
         functions[name] = lambda *_: None
 

@@ -26,6 +26,14 @@ def test_only_a_new_shape_places_the_tensors(machine, monkeypatch):
     assert layout.plan.call_count == 2
 
 
+def test_a_large_input_arrives_whole_while_its_staging_grows(machine, monkeypatch):
+    for name, size in {"_THREADED_BYTES": 1024, "_CHUNK_BYTES": 256, "_SEGMENT_BYTES": 1024}.items():
+        monkeypatch.setattr(f"trtx_cuda.transfer.{name}", size)
+    run = machine.load()
+    for seed, size in enumerate([1001, 1001, 300, 1001, 1001, 1001, 257]):
+        check(run, size, seed)
+
+
 def test_large_blocks_are_freed_when_they_are_outgrown(machine, monkeypatch):
     monkeypatch.setattr("trtx_cuda.stages._UNMOVED_BYTES", 1024)
     run = machine.load()

@@ -21,6 +21,8 @@ class Gpu:
         try:
             pycuda.init()
             device = pycuda.Device(index)
+            # Unlike PyCUDA, this lets other threads run while the driver makes the context.
+            bindings.cuDevicePrimaryCtxRetain(checked(bindings.cuDeviceGet(index)))
             self.context = device.retain_primary_context()
         except pycuda.Error as error:
             raise TrtxError(f"GPU {index} cannot be opened: {error}. Check nvidia-smi.") from error

@@ -60,8 +60,8 @@ def upload_constant(gpu: Gpu, array: Array) -> Block:
 class Buffers:
     """Named blocks that only grow. An outgrown one of up to `kept_bytes` stays, and serves the sizes that it served."""
 
-    def __init__(self, gpu: Gpu, *, pinned: bool = False, kept_bytes: int = 0) -> None:
-        self._gpu, self._pinned, self._kept_bytes = gpu, pinned, kept_bytes
+    def __init__(self, gpu: Gpu, *, kept_bytes: int = 0) -> None:
+        self._gpu, self._kept_bytes = gpu, kept_bytes
         self._blocks: dict[Hashable, list[Block]] = {}
         self.drops = 0
         """How often a block was let go. Addresses hold for as long as this stays the same."""
@@ -72,7 +72,7 @@ class Buffers:
             if block.nbytes >= nbytes:
                 return block
         headroom = blocks[-1].nbytes * 5 // 4 if blocks else 0  # so that sizes which creep upwards seldom need another
-        larger = Block(self._gpu, aligned(max(nbytes, headroom)), pinned=self._pinned)
+        larger = Block(self._gpu, aligned(max(nbytes, headroom)))
         kept = [block for block in blocks if block.nbytes <= self._kept_bytes]
         self.drops += len(blocks) - len(kept)
         self._blocks[name] = [*kept, larger]

@@ -1,5 +1,6 @@
 """Copies between the host and the GPU."""
 
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
@@ -8,12 +9,13 @@ import pycuda.driver as pycuda
 
 from trtx import Array
 from trtx_cuda.driver import Gpu
-from trtx_cuda.memory import Buffers, as_bytes
+from trtx_cuda.memory import Block, as_bytes
 from trtx_cuda.pools import HostPool
 from trtx_cuda.streams import Stream
 
 _THREADED_BYTES = 6 << 20  # from here on, waking threads costs less than they save
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES, _SEGMENT_BYTES = 1 << 20, 8 << 20
+_MOST_HELPERS = 7
 
 
 class Copy(NamedTuple):
@@ -30,9 +32,9 @@ class Transfers:
     """Queues copies. The stream must be waited for before a name is uploaded again, or a download is read."""
 
     def __init__(self, gpu: Gpu, stream: Stream) -> None:
-        self._stream = stream
-        self._staging = Buffers(gpu, pinned=True)
-        self._threads = ThreadPoolExecutor(4, "trtx-upload")
+        self._gpu, self._stream = gpu, stream
+        self._staging = defaultdict[str, list[Block]](list)
+        self._threads = ThreadPoolExecutor(_MOST_HELPERS, "trtx-upload")
         self._outputs = HostPool(gpu)
 
     def upload(self, array: Array, copy: Copy) -> None:
@@ -45,15 +47,29 @@ class Transfers:
             pycuda.memcpy_htod_async(address, as_bytes(source) if dtype.kind == "V" else source, self._stream.raw)
 
     def _upload_in_chunks(self, name: str, source: Array, address: int) -> None:
-        staging = self._staging.reserve(name, source.size).bytes[: source.size]
-        parts = [slice(start, start + _CHUNK_BYTES) for start in range(0, source.size, _CHUNK_BYTES)]
-        copies = [self._threads.submit(np.copyto, staging[part], source[part]) for part in parts]
+        """Pinning is slow, so a call pins one more segment at most, and the driver stages the rest."""
+        segments, raw = self._staging[name], self._stream.raw
+        if len(segments) * _SEGMENT_BYTES < source.size:
+            segments.append(Block(self._gpu, _SEGMENT_BYTES, pinned=True))
+        staged = min(len(segments) * _SEGMENT_BYTES, source.size)
+        starts = iter(range(0, staged, _CHUNK_BYTES))
+
+        def send() -> None:
+            with self._gpu:
+                for start in starts:
+                    chunk, (segment, at) = source[start : start + _CHUNK_BYTES], divmod(start, _SEGMENT_BYTES)
+                    np.copyto(pinned := segments[segment].bytes[at : at + chunk.size], chunk)
+                    pycuda.memcpy_htod_async(address + start, pinned, raw)
+
+        helpers = [self._threads.submit(send) for _ in range(min(staged // _CHUNK_BYTES // 2 - 1, _MOST_HELPERS))]
         try:
-            for part, copy in zip(parts, copies, strict=True):
-                copy.result()
-                pycuda.memcpy_htod_async(address + part.start, staging[part], self._stream.raw)
+            if staged < source.size:
+                pycuda.memcpy_htod_async(address + staged, source[staged:], raw)
+            send()
         finally:
-            wait(copies)
+            wait(started := [helper for helper in helpers if not helper.cancel()])
+        for helper in started:
+            helper.result()
 
     def download(self, address: int, nbytes: int) -> Array:
         """Bytes that pass to the caller."""
