@@ -39,7 +39,7 @@ def fused_anyhow(graph, catalog, seed, real=None):
         for option in [option for tuner in tuners for option in tuner.chosen()]:
             drawn = pick.choices(option.search.candidates, k=1 + (len(tuners) > 1 and pick.random() < 0.2))
             drawn[0].nanoseconds = option.likeliest.nanoseconds
-            option.measured, option.nearby = drawn[:1], drawn[1:]
+            option.measured, option.kept = drawn[:1], drawn
 
     def is_worth_piping(tuner, node):
         return isinstance(node, Dense) and not (node.block or node.is_vector) and pick.random() < 0.6

@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from generated import BLOCKS, Network, excited, network, shuffled, transformer
+from generated import BLOCKS, Network, excited, interrupted, network, shuffled, transformer
 from proving import Proof
 
 from trtx import Unsupported
@@ -12,9 +12,9 @@ from trtx.ext import Chip
 from trtx_fused import fusing, plans
 
 
-def proof_of(block, chip=None):
+def proof_of(block, chip=None, share=1):
     seeds = range(BLOCKS.index(block), 1000, len(BLOCKS))
-    return next(proof for seed in seeds if (proof := Proof(network(seed, 1), seed, chip=chip)).fused_share == 1)
+    return next(proof for seed in seeds if (proof := Proof(network(seed, 1), seed, chip=chip)).fused_share >= share)
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_nothing_is_fused_before_ampere(capability):
 
 def _compiled(block, capability):
     nvrtc = pytest.importorskip("trtx_cuda.nvrtc")
-    proof = proof_of(block, Chip(capability, 132, 227 << 10))
+    proof = proof_of(block, Chip(capability, 132, 227 << 10), 0.8 if block is interrupted else 1)
     sources = {source for fusion in proof.fusions for source in plans.sources(fusion.plan)}
     return [nvrtc.compile_generated(source, capability) for source in sources]
 

@@ -35,6 +35,10 @@ class Candidate:
     def source(self) -> Source:
         return Source(self.layout)
 
+    @property
+    def blocks(self) -> int:
+        return _blocks(self.layout.chain, self.layout.tiling, self.numbers)
+
     @cached_property
     def work(self) -> list[float]:
         totals = map(sum, zip(*(placed.share.work for placed in self.layout.placed.values()), strict=True))
@@ -44,6 +48,11 @@ class Candidate:
     def estimate(self) -> float:
         work = sum(amount * each for amount, each in zip(self.work, NANOSECONDS, strict=True))
         return LAUNCH_NANOSECONDS + _BLOCK_NANOSECONDS * self.crowd + _WAVE_NANOSECONDS * self.waves + work
+
+
+def _blocks(chain: Chain, tiling: Tiling, numbers: Numbers) -> int:
+    extent, slices = [numbers[size] for size in chain.last.node.extent], pieces(chain.last.node.lanes, tiling.lanes)
+    return math.prod(grid_of(chain.spans, extent, tiling.rows, tiling.columns, slices))
 
 
 class Search:
@@ -56,8 +65,8 @@ class Search:
     def __init__(self, chain: Chain, numbers: Numbers, chip: Chip) -> None:
         self.chain, self._numbers, self._chip = chain, numbers, chip
         self._profiles = {step: profile_of(step, chain) for step in chain.steps}
-        self._extent = [numbers[size] for size in chain.last.node.extent]
-        self._tiles = iter(shortlist(chain, self._profiles, self._extent, chip))
+        extent = [numbers[size] for size in chain.last.node.extent]
+        self._tiles = iter(shortlist(chain, self._profiles, extent, chip))
         self._found: dict[Tiling, Candidate | None] = {}
         self._try_tiles(_FIRST)
         self.likeliest = next(iter(self._ranked()), None)
@@ -83,7 +92,9 @@ class Search:
 
     def moved(self, candidate: Candidate) -> Candidate:
         """The very same kernel at this search's sizes."""
-        return self._placed(candidate.layout)
+        moved = self._placed(candidate.layout)
+        moved.source = candidate.source
+        return moved
 
     def _ranked(self) -> list[Candidate]:
         return sorted(filter(None, self._found.values()), key=lambda one: one.estimate)
@@ -126,9 +137,7 @@ class Search:
         return self._placed(layout) if layout.shared <= self._chip.shared_bytes else None
 
     def _crowd(self, tiling: Tiling) -> int:
-        slices = pieces(self.chain.last.node.lanes, tiling.lanes)
-        grid = grid_of(self.chain.spans, self._extent, tiling.rows, tiling.columns, slices)
-        return pieces(math.prod(grid), self._chip.multiprocessors)
+        return pieces(_blocks(self.chain, tiling, self._numbers), self._chip.multiprocessors)
 
     def _placed(self, layout: Layout) -> Candidate:
         crowd, by_registers = self._crowd(layout.tiling), 65536 // (layout.registers * layout.tiling.threads)

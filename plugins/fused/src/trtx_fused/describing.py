@@ -1,18 +1,21 @@
 """Turns the chosen kernels into a plan."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from trtx import Array, Op
 from trtx_fused.candidates import Candidate
-from trtx_fused.nodes import Across, Constant, Dense, Depthwise, Node, Total
+from trtx_fused.nodes import Across, Constant, Dense, Depthwise, Node, Total, rounded
 from trtx_fused.plans import ALIGNMENT
 from trtx_fused.sizes import Size
 from trtx_fused.stages import Stage
 from trtx_fused.steps import Chain
-from trtx_fused.weights import Packing, packed
+from trtx_fused.weights import Packing, packed, packed_bytes
+
+_PACKERS = 8
 
 
 def kept_bytes(node: Node) -> list[Size]:
@@ -61,18 +64,24 @@ class Describer:
         self.texts: dict[str, int] = {}
         self.watched: dict[Op, int] = {}
         self._offsets: dict[Packing, int] = {}
-        self._parts: list[Array] = []
         self._size = 0
 
     @property
     def weights(self) -> Array:
-        return np.concatenate([np.zeros(0, np.uint8), *self._parts])
+        whole = np.zeros(self._size, np.uint8)
+
+        def pack(packing: Packing, offset: int) -> None:
+            data = np.ascontiguousarray(packed(packing)).reshape(-1).view(np.uint8)
+            whole[offset : offset + packed_bytes(packing)] = data
+
+        with ThreadPoolExecutor(_PACKERS, "trtx-pack") as pool:
+            list(pool.map(pack, self._offsets, self._offsets.values()))
+        return whole
 
     def _offset(self, packing: Packing) -> int:
         if packing not in self._offsets:
-            data = np.ascontiguousarray(packed(packing)).reshape(-1).view(np.uint8)
-            self._parts += [data, np.zeros(-len(data) % ALIGNMENT, np.uint8)]
-            self._offsets[packing], self._size = self._size, self._size + len(data) + len(self._parts[-1])
+            self._offsets[packing] = self._size
+            self._size += rounded(packed_bytes(packing), ALIGNMENT)
         return self._offsets[packing]
 
     def schedule(self, chosen: Sequence[Sequence[Candidate]]) -> dict[str, Any]:
@@ -112,10 +121,10 @@ class Describer:
         return {"launches": launches, "kept": list(kept.values())}
 
     def _kernels(self, candidates: Sequence[Candidate], kept: Callable[[Node], int]) -> list[dict[str, Any]]:
-        """`times` has the nanoseconds that a kernel took with each crowd of blocks on a multiprocessor."""
+        """`times` has the nanoseconds that a kernel took with each number of blocks."""
         kernels: dict[int, dict[str, Any]] = {}
         for one in candidates:
             text = self.texts.setdefault(one.source.text, len(self.texts))
             kernel = kernels.setdefault(text, {**described(one, kept, self._offset), "text": text, "times": []})
-            kernel["times"].append([one.crowd, round(min(one.nanoseconds or one.estimate, 1e12))])
+            kernel["times"].append([one.blocks, round(min(one.nanoseconds or one.estimate, 1e12))])
         return list(kernels.values())

@@ -50,7 +50,7 @@ def plan_regions(graph: Graph, finder: Finder, chip: Chip, *, measured: bool) ->
 
 def fusion_of(region: Region, schedule: Schedule, tuners: Sequence[Tuner]) -> Fusion:
     describer, rules = Describer(), region.sizes.rules
-    schedules = [describer.schedule([[one.best, *one.nearby] for one in tuner.chosen()]) for tuner in tuners]
+    schedules = [describer.schedule([one.kept or [one.best] for one in tuner.chosen()]) for tuner in tuners]
     plan = {
         "sizes": rules,
         "equal": [[*pair, op] for pair, op in region.sizes.equal.items()],

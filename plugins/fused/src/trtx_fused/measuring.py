@@ -1,7 +1,8 @@
 """Spends a budget of compilations on the candidates whose times are most worth knowing."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from trtx.ext import Address, FusedLaunch, Stopwatch
@@ -14,6 +15,10 @@ from trtx_fused.weights import Packing, packed_bytes
 
 _SOURCES = 120
 """Each takes a core about half a second to compile. Three times as many gain about 3%."""
+_FOR_A_RANGE = 2
+"""A range has several sizes to tune, and gets so many times the sources."""
+_TRIED_AGAIN = 6
+"""The kernels of a chain that are timed at each size of a range, since they are compiled already."""
 _SLACK_NANOSECONDS, _SLACK_SHARE = 1200.0, 0.3
 """By how much an estimate may be wrong: by this time, or by this share of itself."""
 
@@ -28,13 +33,15 @@ class Wish(NamedTuple):
 
 def measure(tuners: Sequence[Tuner], stopwatch: Stopwatch) -> None:
     """First the ways to cut, each with its likeliest tilings, and then more tilings for the cuts that won."""
+    ranged = any(tuner.nearby for tuner in tuners) or len({tuner.schedule for tuner in tuners}) < len(tuners)
+    sources = _SOURCES * (_FOR_A_RANGE if ranged else 1)
     rivals = [(doubt, one) for tuner in tuners for one, doubt in _doubts(tuner).items() if doubt <= 1]
     wishes = [
         Wish(round(doubt, 6) + rank / 3, candidate, option.measured)
         for doubt, option in sorted(rivals, key=lambda one: one[0])
         for rank, candidate in enumerate(option.search.candidates[:4] if doubt < 0.5 else [option.likeliest])
     ]
-    _grant(wishes, _SOURCES * 2 // 3, stopwatch)
+    _grant(wishes, sources * 2 // 3, stopwatch)
     wishes = [
         Wish((1 + rank) / option.best.nanoseconds, candidate, option.measured)
         for tuner in tuners
@@ -42,8 +49,9 @@ def measure(tuners: Sequence[Tuner], stopwatch: Stopwatch) -> None:
         for rank, candidate in enumerate(option.search.candidates)
         if option.best.nanoseconds and candidate not in option.measured
     ]
-    _grant(wishes, _SOURCES // 3, stopwatch)
-    _measure_nearby(tuners, _SOURCES, stopwatch)
+    _grant(wishes, sources // 3, stopwatch)
+    if ranged:
+        _measure_nearby(tuners, _SOURCES // 2, stopwatch)
 
 
 def _doubts(tuner: Tuner) -> dict[Option, float]:
@@ -55,16 +63,27 @@ def _doubts(tuner: Tuner) -> dict[Option, float]:
 
 
 def _measure_nearby(tuners: Sequence[Tuner], budget: int, stopwatch: Stopwatch) -> None:
-    wishes, contests = list[Wish](), list[tuple[Option, list[Candidate]]]()
-    for tuner in tuners:
-        for option, numbers in ((one, numbers) for one in tuner.chosen() for numbers in tuner.nearby):
-            search = Search(option.search.chain, numbers, tuner.chip)
-            contests.append((option, measured := list[Candidate]()))
-            wishes.append(Wish(0, search.moved(option.best), measured))
-            wishes += [Wish((1 + at) / one.estimate, one, measured) for at, one in enumerate(search.candidates[:3])]
-    _grant(wishes, budget, stopwatch)
-    for option, measured in contests:
-        option.nearby.append(fastest(measured))
+    """Over a range, each chosen cut gets the best tiling for each of its sizes, and those are timed at all of them."""
+    compiled = defaultdict[Hashable, dict[str, Candidate]](dict)
+    for option in (option for tuner in tuners for path in tuner.paths for option in path.options):
+        compiled[option.search.chain.key].update({one.source.text: one for one in option.measured})
+    wishes, contests = list[Wish](), dict[Option, dict[Search, list[Candidate]]]()
+    chosen = [(tuner, option) for tuner in tuners for option in tuner.chosen()]
+    for tuner, option in chosen:
+        chain = option.search.chain
+        searches = [option.search, *(Search(chain, numbers, tuner.chip) for numbers in tuner.nearby)]
+        contests[option] = {search: [] for search in searches}
+        for search, measured in contests[option].items():
+            again = sorted(map(search.moved, compiled[chain.key].values()), key=lambda one: one.estimate)
+            wishes += [Wish(0, one, measured) for one in (search.moved(option.best), *again[:_TRIED_AGAIN])]
+            new = () if search is option.search else search.candidates[:3]
+            wishes += [Wish((1 + at) / one.estimate, one, measured) for at, one in enumerate(new)]
+    _grant(wishes, len({wish.candidate.source.text for wish in wishes if not wish.order}) + budget, stopwatch)
+    wishes = []
+    for option, contest in contests.items():
+        winners = {one.source.text: one for one in map(fastest, contest.values())}
+        wishes += [Wish(0, search.moved(one), option.kept) for one in winners.values() for search in contest]
+    _grant(wishes, 0, stopwatch)
 
 
 def _grant(wishes: Sequence[Wish], budget: int, stopwatch: Stopwatch) -> None:

@@ -69,8 +69,9 @@ def _fastest(launch: Any, numbers: Numbers, multiprocessors: int) -> tuple[float
 
     def nanoseconds(kernel: Any) -> float:
         grid = grid_of(launch["spans"], extent, *kernel["tile"])
-        crowd = pieces(math.prod(grid), multiprocessors)
-        known, time = min(kernel["times"], key=lambda one: abs(math.log(one[0] / crowd)))
+        blocks = math.prod(grid)
+        timed, time = min(kernel["times"], key=lambda one: abs(math.log(one[0] / blocks)))
+        crowd, known = pieces(blocks, multiprocessors), pieces(timed, multiprocessors)
         # A second block hides some of the first one's waiting.
         scaled: float = LAUNCH_NANOSECONDS + (time - LAUNCH_NANOSECONDS) * (crowd + 0.3) / (known + 0.3)
         return scaled if max(grid[1:]) <= _MOST_BLOCKS else math.inf

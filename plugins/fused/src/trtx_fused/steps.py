@@ -1,6 +1,6 @@
 """What one kernel does, step by step, whatever the size of its tiles."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -105,6 +105,11 @@ class Chain:
         self.last = self.trunk[-1 - isinstance(stages[-1].root, Total)]
         self.sliced = self._sliceable()
         self.piped = [step for step in self.trunk if step.heavy in piped]
+
+    @property
+    def key(self) -> Hashable:
+        """Chains with the same one can take each other's kernels."""
+        return tuple(self.stages), tuple(self.gate), tuple(step.node for step in self.piped), self._fed
 
     def _sliceable(self) -> list[Step]:
         """The last steps, of which each block can take a slice of the lanes."""

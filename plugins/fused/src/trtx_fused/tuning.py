@@ -32,7 +32,7 @@ class Option:
 
     Attributes:
         apart: A gate that it needs beforehand.
-        nearby: The tilings that won at other sizes.
+        kept: Over a range, each tiling that won at one of its sizes, as timed at each of them.
     """
 
     start: int
@@ -41,7 +41,7 @@ class Option:
     likeliest: Candidate
     apart: "Path | None"
     measured: list[Candidate] = field(default_factory=list)
-    nearby: list[Candidate] = field(default_factory=list)
+    kept: list[Candidate] = field(default_factory=list)
 
     @property
     def best(self) -> Candidate:
@@ -97,7 +97,7 @@ class Tuner:
     """
 
     def __init__(self, schedule: Schedule, numbers: Numbers, nearby: Sequence[Numbers], chip: Chip) -> None:
-        self.numbers, self.nearby, self.chip, self._schedule = numbers, nearby, chip, schedule
+        self.numbers, self.nearby, self.chip, self.schedule = numbers, nearby, chip, schedule
         paths = [Path(stages) for stages in schedule.paths()]
         self._gates: dict[Stage, Path] = {}
         for path in paths:
@@ -139,7 +139,7 @@ class Tuner:
         large = [one.root for one in stages if self.chip.capability == _HOPPER and self._is_worth_piping(one.root)]
         for piped, fed in [((), False), *[(large, False), (large, True)] * bool(large)]:
             try:
-                yield Chain(stages, gate, self._schedule.stage_of, piped, fed=fed)
+                yield Chain(stages, gate, self.schedule.stage_of, piped, fed=fed)
             except Unfit:
                 continue
 

@@ -36,12 +36,13 @@ def packed(packing: Packing) -> Array:
 
 
 def packed_bytes(packing: Packing) -> int:
-    """At least as many as `packed` gives."""
     if isinstance(node := packing.node, Dense):
-        return 2 * rounded(node.lanes, 32) * rounded(node.terms, 64)
-    if isinstance(node, Input):
-        return packed(packing).nbytes
-    return 4 * node.lanes * (math.prod(node.window.sizes) if isinstance(node, Depthwise) else 1)
+        return (
+            2 * rounded(node.lanes, 32) * rounded(node.terms, 64) if packing.panels else weight_bytes(node, node.lanes)
+        )
+    if isinstance(node, Depthwise):
+        return (4 if node.in_float else 2) * node.lanes * math.prod(node.window.sizes)
+    return packed(packing).nbytes
 
 
 def weight_bytes(node: Dense, lanes: int) -> int:
@@ -53,11 +54,13 @@ def _matrix(node: Dense) -> Array:
     """A row for each lane of the result, by tap and then by the source's lane."""
     groups, each, inputs, taps = node.weights.shape
     filters = round_filter(node.weights.reshape(groups * each, inputs, taps), _HALF)
-    lanes = node.inputs.reshape(groups, inputs)[node.outputs // each] % node.depth
     matrix = np.zeros((rounded(node.lanes, 16), taps, node.depth), _HALF)
-    if groups == 1:
+    if groups == 1 and np.array_equal(node.inputs, np.arange(inputs)):  # far faster than a scatter
+        matrix[: node.lanes, :, :inputs] = filters[node.outputs].transpose(0, 2, 1)
+    elif groups == 1:
         matrix[: node.lanes, :, node.inputs] = filters[node.outputs].transpose(0, 2, 1)
     else:
+        lanes = node.inputs.reshape(groups, inputs)[node.outputs // each] % node.depth
         matrix[np.arange(node.lanes)[:, None], :, lanes] = filters[node.outputs]
     return matrix.reshape(len(matrix), -1)
 
