@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"))
     parser.add_argument("--jobs", type=int, default=cores, help="peers and references that are made at once")
     parser.add_argument("--builds", type=int, default=max(cores // 2, 1), help="trtx's builds that run at once")
-    parser.add_argument("--patience", type=float, default=240, help="the seconds after which a process is given up")
+    parser.add_argument("--patience", type=float, default=600, help="the seconds after which a process is given up")
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("results.json"))
     arguments = parser.parse_args()
     if unknown := [text for text in (*arguments.only, *arguments.skip) if not any(text in row for row in ROWS)]:

@@ -62,36 +62,61 @@ class Options:
 
 
 class Schedule:
-    """A group of rows is built on all cores while nothing is timed. Then each is timed alone, before the next group."""
+    """After the cold starts, all rows are built on all cores while nothing is timed. Then each is timed alone."""
 
     def __init__(self, options: Options, results: Results) -> None:
         self._options, self._work, self._results = options, options.work, results
         self._jobs, self._builds = threading.Semaphore(options.jobs), threading.Semaphore(options.builds)
         self._start = time.monotonic()
+        self._workloads = [one for one in WORKLOADS if self._is_due(one.name)]
+        self._rangeds = [one for one in RANGES if self._is_due(one.name)]
 
     def __call__(self) -> None:
-        self._workloads([one for one in WORKLOADS if self._is_due(one.name)])
-        self._ranges([one for one in RANGES if self._is_due(one.name)])
-        self._two_stage()
-        self._extras()
-        if self._is_due(STREAM) and self._options.peers:
-            self._stream()
+        self._write_inputs()
+        for one in self._workloads:
+            if one.name in self._options.cold and "cold_alone_s" not in self._results.row(one.name):
+                self._run(one.name, models.cold_start, one, self._work)
+        self._build_all()
+        self._time_all()
 
-    def _workloads(self, workloads: list[Workload]) -> None:
-        work, results = self._work, self._results
-        for one in workloads:
-            results.add(one.name, {"shape": one.shape, "nms": one.nms})
-        _together(partial(self._job, one.name, models.write_inputs, one, work) for one in workloads)
-        for one in workloads:
-            if one.name in self._options.cold and "cold_alone_s" not in results.row(one.name):
-                self._run(one.name, models.cold_start, one, work)
-        # The slowest come last in the list, and should start first.
-        tasks = [task for one in reversed(workloads) for task in self._workload_tasks(one)]
-        _together([*tasks, partial(self._job, CEILINGS, ceilings.build_product, work)])
+    def _write_inputs(self) -> None:
+        rows = {one.workload: one.name for one in self._rangeds} | {one: one.name for one in self._workloads}
+        for workload in self._workloads:
+            self._results.add(workload.name, {"shape": workload.shape, "nms": workload.nms})
+        for ranged in self._rangeds:
+            self._results.add(ranged.name, {"range": ranged.range, "shape": ranged.workload.shape})
+        _together(partial(self._job, row, models.write_inputs, one, self._work) for one, row in rows.items())
+
+    def _build_all(self) -> None:
+        """The slowest start first."""
+        work, peers = self._work, self._options.peers
+        two_stages = [two_stage.build, two_stage.write_clear_rows, *[two_stage.build_peer] * peers]
+        stream: list[Task] = [partial(self._build, STREAM, varying.specialise_ours, work, 35), self._stream_peer]
+        _together(
+            [
+                *stream * peers,
+                *(task for one in self._rangeds for task in self._range_tasks(one)),
+                *(partial(self._build, TWO_STAGE.name, build, work) for build in two_stages),
+                *(task for one in reversed(self._workloads) for task in self._workload_tasks(one)),
+                partial(self._build, UINT8, extras.cache_uint8_models, work),
+                partial(self._build, KERNELS, extras.cache_kernel_models),
+                partial(self._job, CEILINGS, ceilings.build_product, work),
+            ]
+        )
+
+    def _time_all(self) -> None:
+        work, results, peers = self._work, self._results, self._options.peers
         self._time(CEILINGS, ceilings.ceilings, work)
-        for one in workloads:
-            recipe = results.row(one.name).get("peer_recipe") if self._options.peers else None
+        for one in self._workloads:
+            recipe = results.row(one.name).get("peer_recipe") if peers else None
             self._time(one.name, models.compare, one, work, recipe, self._profiles(one))
+        for ranged in self._rangeds:
+            self._time(ranged.name, ranges.against_one_shape, ranged, work, self._profiles(ranged.workload))
+        self._time(TWO_STAGE.name, two_stage.compare, work, self._profiles(TWO_STAGE), peers)
+        self._time(KERNELS, extras.kernels_against_copy)
+        self._time(UINT8, extras.uint8_images, work)
+        if peers:
+            self._time(STREAM, varying.varying_sizes, work, results.row(STREAM).get("peer_recipe"))
 
     def _workload_tasks(self, workload: Workload) -> Iterator[Task]:
         yield partial(self._build_workload, workload)
@@ -118,48 +143,20 @@ class Schedule:
                     self._build(workload.name, models.build_host_loop, workload, self._work)
                 self._results.add(workload.name, choose_recipe(error_of))
 
-    def _ranges(self, rangeds: list[Ranged]) -> None:
-        work = self._work
-        for one in rangeds:
-            self._results.add(one.name, {"range": one.range, "shape": one.workload.shape})
-        unfed = [one for one in rangeds if not models.inputs_file(work, one.workload.name).exists()]
-        _together(partial(self._job, one.name, models.write_inputs, one.workload, work) for one in unfed)
-        _together([task for one in rangeds for task in self._range_tasks(one)])
-        for one in rangeds:
-            self._time(one.name, ranges.against_one_shape, one, work, self._profiles(one.workload))
-
     def _range_tasks(self, ranged: Ranged) -> Iterator[Task]:
         yield partial(self._job, ranged.name, ranges.write_references, ranged, self._work)
         if not models.model_file(self._work, ranged.name).exists():
             yield partial(self._build, ranged.name, ranges.build_range, ranged, self._work)
-        if not models.model_file(self._work, ranged.workload.name).exists():
+        if ranged.workload not in self._workloads and not models.model_file(self._work, ranged.workload.name).exists():
             yield partial(self._build, ranged.name, models.build, ranged.workload, self._work)
 
-    def _two_stage(self) -> None:
-        row, work, peers = TWO_STAGE.name, self._work, self._options.peers
-        builds = [two_stage.build, two_stage.write_clear_rows, *[two_stage.build_peer] * peers]
-        _together(partial(self._build, row, build, work) for build in builds)
-        self._time(row, two_stage.compare, work, self._profiles(TWO_STAGE), peers)
-
-    def _extras(self) -> None:
-        kernels = partial(self._build, KERNELS, extras.cache_kernel_models)
-        _together([kernels, partial(self._build, UINT8, extras.cache_uint8_models, self._work)])
-        self._time(KERNELS, extras.kernels_against_copy)
-        self._time(UINT8, extras.uint8_images, self._work)
-
-    def _stream(self) -> None:
-        work = self._work
-
-        def peer() -> None:
-            self._job(STREAM, varying.write_sample, work)
+    def _stream_peer(self) -> None:
+        if self._is_due(STREAM):
+            self._job(STREAM, varying.write_sample, self._work)
             chosen = choose_recipe(partial(self._peer_error, VARYING_NAME, VARYING_RANGE, lambda: None))
             self._results.add(STREAM, chosen)
-
-        _together([peer, partial(self._build, STREAM, varying.specialise_ours, work, 35)])
-        recipe = self._results.row(STREAM).get("peer_recipe")
-        peers = [partial(self._job, STREAM, varying.specialise_peer, work, recipe, size, 25) for size in varying.SIZES]
-        _together([partial(self._build, STREAM, varying.specialise_ours, work, 20), *peers])
-        self._time(STREAM, varying.varying_sizes, work, recipe)
+            arguments = STREAM, varying.specialise_peer, self._work, chosen.get("peer_recipe")
+            _together(partial(self._job, *arguments, size, 25) for size in varying.SIZES)
 
     def _peer_error(self, name: str, shape_range: object, wait_for_reference: Task, recipe: Recipe) -> float | None:
         work, outputs = self._work, peer_stem(self._work, name, recipe.name).with_suffix(".npz")
@@ -208,6 +205,6 @@ class Schedule:
 
 
 def _together(tasks: Iterable[Task]) -> None:
-    with ThreadPoolExecutor(64) as pool:
+    with ThreadPoolExecutor(128) as pool:
         for future in [pool.submit(task) for task in tasks]:
             future.result()

@@ -47,8 +47,13 @@ def write_sample(work: Path) -> Figures:
     """The image of the optimal size, on which the peer's recipe is chosen."""
     image = _image(work, VARYING_RANGE[1][2:])
     write_arrays(inputs_file(work, VARYING_NAME), image)
-    write_arrays(reference_file(work, VARYING_NAME), trtx.reference(trtx.load(VARYING.folder(work)), image))
+    _write_reference(work, VARYING_NAME, image)
     return {}
+
+
+def _write_reference(work: Path, name: str, image: Inputs) -> None:
+    if not (file := reference_file(work, name)).exists():
+        write_arrays(file, trtx.reference(trtx.load(VARYING.folder(work)), image))
 
 
 def specialise_ours(work: Path, seconds: float) -> Figures:
@@ -62,7 +67,7 @@ def specialise_ours(work: Path, seconds: float) -> Figures:
 def specialise_peer(work: Path, recipe: str, size: Size, seconds: float) -> Figures:
     """It compiles for seconds at every size, so each size has a process. That also saves the size's reference."""
     image = _image(work, size)
-    write_arrays(reference_file(work, _name(size)), trtx.reference(trtx.load(VARYING.folder(work)), image))
+    _write_reference(work, _name(size), image)
     use_gpu()
     peer = _peer(work, recipe)
     settle(partial(_recapture, peer, {size: image}), seconds)

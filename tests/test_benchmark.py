@@ -40,6 +40,8 @@ class Driver:
             memcpy_dtoh_async=lambda array, source, _: self.copy(array, memory(source, array.nbytes)),
         )
         self.bindings = SimpleNamespace(
+            cuCtxGetCurrent=lambda: (0, None),
+            cuCtxSetCurrent=id,
             CUstream=int,
             CUstream_flags=SimpleNamespace(CU_STREAM_NON_BLOCKING=1),
             CUstreamCaptureMode=SimpleNamespace(CU_STREAM_CAPTURE_MODE_RELAXED=2),
