@@ -252,7 +252,67 @@ def squeezed(x):
     return F.softmax(x.squeeze(), -1) + 1
 
 
+def backwards(x):
+    out = paddle.zeros_like(x)
+    i = paddle.shape(x)[1] - 1
+    s = x[:, 0] * 0
+    while i >= 0:
+        s = s * 0.5 + x[:, i]
+        out[:, i] = s
+        i = i - 1
+    return out, s
+
+
+def half_steps(x):
+    outs, i = [x[:, 0]], paddle.zeros([], "int64")
+    while i < paddle.shape(x)[1].astype("int64") // 2:
+        outs.append(x[:, 2 * i] + x[:, 2 * i + 1])
+        i = i + 1
+    return paddle.stack(outs)
+
+
+def two_rows(x):
+    out = paddle.zeros_like(x)
+    for i in range(1, paddle.shape(x)[1]):
+        out[:, i] = out[:, i - 1] + x[:, i]
+        out[:, i - 1] = out[:, i - 1] * 0.5
+    return out
+
+
+def overlapping_rows(x):
+    out = x * 1
+    for i in range(0, paddle.shape(x)[1], 2):
+        out[:, i : i + 3] = x[:, i : i + 1]
+    return out
+
+
+def rows_before_the_write(x):
+    out = x * 1
+    old = x * 0
+    for i in range(paddle.shape(x)[1]):
+        old = out * 1
+        out[:, i] = x.sum(1)
+    return out, old
+
+
+def until_all_are_done(x):
+    done = paddle.zeros([paddle.shape(x)[0]], "bool")
+    i = paddle.zeros([], "int32")
+    length = paddle.zeros([paddle.shape(x)[0]], "int64")
+    while not paddle.all(done) and i < paddle.shape(x)[1]:
+        length = length + (~done).astype("int64")
+        done = done | (x[:, i] > 1.5)
+        i += 1
+    return length, x[:, :i]
+
+
 PROGRAMS = {
+    "backwards": (backwards, "n,t"),
+    "half_steps": (half_steps, "n,t"),
+    "two_rows": (two_rows, "n,t"),
+    "overlapping_rows": (overlapping_rows, "n,t"),
+    "rows_before_the_write": (rows_before_the_write, "n,t"),
+    "until_all_are_done": (until_all_are_done, "n,t"),
     "either": (either, "n,t"),
     "chain_of_branches": (chain_of_branches, "n,t"),
     "early_return": (early_return, "n,t"),

@@ -129,7 +129,8 @@ def _parse(file: Path) -> Mapping[Any, Any]:
         raise TrtxError(f"cannot be read: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise TrtxError(f"cannot be read as YAML{line}: {error.problem}") from error
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise TrtxError(f"cannot be read as YAML{line}: {cause}") from error
     except yaml.reader.ReaderError as error:
         raise TrtxError(f"is not text in UTF-8, at position {error.position}. Save it in that encoding") from error
     except (ValueError, LookupError, AttributeError, RecursionError) as error:
