@@ -70,6 +70,20 @@ def test_threads_overlap_and_get_their_own_results(build):
         crowd(model, work)
 
 
+def test_threads_meet_the_same_new_shapes_together():
+    inputs = [image(width, (2, 16, 8, width)) for width in range(8, 28)]
+    expected, together = [trtx.reference(GRAPH, {"x": x})["y"] for x in inputs], threading.Barrier(THREADS, timeout=60)
+
+    def work(thread):
+        for x, y in zip(inputs, expected, strict=True):
+            together.wait()
+            assert np.abs(model.run({"x": x})["y"] - y).max() < 1e-4
+
+    with trtx.compile(GRAPH, shapes={"x": tuple(SIZES)}) as model, ThreadPoolExecutor(THREADS) as pool:
+        crowd(model, lambda thread: model.run({"x": image(thread)}))
+        list(pool.map(work, range(THREADS)))
+
+
 def test_threads_queue_calls_on_streams_of_their_own():
     torch = pytest.importorskip("torch")
     inputs, streams = [image(thread) for thread in range(THREADS)], [torch.cuda.Stream() for _ in range(THREADS)]

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
@@ -99,13 +100,15 @@ def test_calls_that_never_meet_need_no_further_lane(machine, threads):
     assert (lanes_of(run), machine.contexts) == (1, 1)
 
 
-def test_no_call_waits_for_a_lane_to_be_made_but_closing_does(machine, holding, threads):
+def test_no_call_waits_for_a_lane_to_be_made_but_closing_does(machine, holding, threads, monkeypatch):
     run, begun, go = machine.load(), threading.Event(), threading.Event()
     machine.on_context = lambda: (begun.set(), go.wait(PATIENCE))
     with holding(*calls_of(run, 1)):
-        second = threads.submit(run, x=[5])
+        second = threads.submit(run, x=[5, 5])
         assert begun.wait(PATIENCE)
-    assert (second.result(PATIENCE)["y"][0], run(x=[7])["y"][0], machine.contexts) == (6, 8, 1)
+    assert second.result(PATIENCE)["y"][0] == 6
+    monkeypatch.setattr("time.monotonic", lambda now=time.monotonic: now() + 1)  # so that a fresher graph is due
+    assert ({run(x=[7, 7])["y"][0] for _ in range(20)}, machine.contexts) == ({8}, 1)
     closing = threads.submit(run.executable.close)
     assert not wait([closing], GLANCE).done
     go.set()
@@ -219,6 +222,20 @@ def test_a_model_that_is_never_idle_still_forgets_its_shapes(machine, holding, t
         later = threads.submit(run, x=[1])
         assert not wait([later], GLANCE).done
     assert (later.result(PATIENCE)["y"][0], machine.contexts) == (2, 3)
+
+
+def test_a_shape_counts_once_however_many_lanes_meet_it(crowded):
+    assert crowded(lanes=4).executable._account.shapes == 1
+
+
+def test_two_lanes_are_never_in_one_engine_at_once(machine, crowded, threads):
+    run, entered, go = crowded(lanes=2), threading.Semaphore(0), threading.Event()
+    machine.on_size = lambda size: (entered.release(), go.wait(PATIENCE))
+    calls = [threads.submit(call) for call in calls_of(run, 2, size=1)]
+    assert entered.acquire(timeout=PATIENCE)
+    is_alone = not entered.acquire(timeout=4 * GLANCE)
+    go.set()
+    assert (is_alone, [call.result(PATIENCE) for call in calls]) == (True, [[2], [3]])
 
 
 def test_memory_that_grows_while_two_lanes_meet_shapes_counts_once(machine):

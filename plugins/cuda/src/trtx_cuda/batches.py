@@ -116,7 +116,7 @@ class Batches:
     def _new_helper(self) -> tuple[Context, Stream]:
         """A context that shares the kernels which it compiles."""
         stream = Stream(self._loaded.gpu, green=False)
-        return Context(self.context.engine, stream), stream
+        return Context(self.context.engine, stream, aside=True), stream
 
     def _varying(self, profile: int) -> list[str]:
         return [name for name, one in self.step.profiles[profile].items() if one.min != one.max]

@@ -106,6 +106,7 @@ class CudaExecutable:
     def _forget(self) -> None:
         if self._finalizer.alive:
             with self._gpu:
+                self._lanes.wait_for_threads()
                 for lane in self._lanes.all:
                     lane.forget_shapes()
                 self._loaded.forget_shapes()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,20 +24,27 @@ class Engine:
         self._store, self._gpu, self._lent = store, gpu, lent
         self.kernels: RuntimeCache | None = None
         self._config: Any = None
-        self._creating = threading.Lock()
+        self.lock = threading.RLock()
+        """TensorRT-RTX crashes if two contexts meet a shape at once, so lanes take turns in it. A replay needs none."""
         self.ready_batches: set[Any] = set()
         """The batch sizes that any context has run, so that their kernels are compiled for all."""
         self.preparing = threading.Lock()
-        """Held while a thread prepares a further one."""
+        """Held while a thread prepares a further one, or a lane gets its context."""
         self._runtime = trt.Runtime(logger())
         with logged_errors() as errors, tf32_override():
             self.raw: Any = self._runtime.deserialize_cuda_engine(step.plan)
         if not self.raw:
             raise self._cannot_load(errors)
 
+    @property
+    def is_busy(self) -> bool:
+        if is_free := self.lock.acquire(blocking=False):
+            self.lock.release()
+        return not is_free
+
     def create_context(self) -> Any:
         """One whose scratch memory is lent to it."""
-        with self._creating, logged_errors() as errors, tf32_override():
+        with self.lock, logged_errors() as errors, tf32_override():
             if self._config is None:
                 self._config = self._configure()
             context = None if self._config is None else self.raw.create_execution_context(self._config)
@@ -88,8 +95,10 @@ class Context:
     set of empty inputs gets a context of its own.
     """
 
-    def __init__(self, engine: Engine, stream: Stream) -> None:
+    def __init__(self, engine: Engine, stream: Stream, *, aside: bool = False) -> None:
+        """One that is `aside` runs only batch sizes that the lanes avoid meanwhile, and must not hold them up."""
         self.engine, self.step, self._stream = engine, engine.step, stream
+        self.lock = nullcontext() if aside else engine.lock
         self.raw = engine.create_context()
         self._profile = self._needed_bytes = 0
         self._shapes: Shapes | None = None
@@ -103,7 +112,7 @@ class Context:
         step.check(profile, shapes)
         inputs, profile = {name: shapes[name] for name in step.inputs}, profile if engine.dynamic else 0
         outputs = None
-        with logged_errors() as errors:
+        with self.lock, logged_errors() as errors:
             try:
                 if self.select(profile, inputs, self._stream):
                     outputs = {name: tuple(self.raw.get_tensor_shape(name)) for name in step.outputs}
@@ -164,7 +173,8 @@ class Context:
             (self.raw, self._profile, self._empty), self._shapes = kept, None
 
     def close(self) -> None:
-        self.raw, self._resting = None, {}
+        with self.engine.lock:
+            self.raw, self._resting = None, {}
 
 
 @dataclass(frozen=True)
@@ -184,7 +194,7 @@ class BoundEngine:
                 pycuda.memset_d32_async(addresses[step.status.name], 0, 1, stream.raw)
             return
         bindings = [*self.inputs, *self.outputs, *([step.status.name] if step.status else [])]
-        with logged_errors() as errors:
+        with self.runner.lock, logged_errors() as errors:
             ready, context = self.runner.select(self.profile, self.inputs, stream), self.runner.raw
             ready = ready and all(context.set_tensor_address(name, addresses[name]) for name in bindings)
             if self.scratch_bytes:

@@ -156,7 +156,10 @@ class Lane:
             self.transfers.upload(call.arrays[copy.name], copy)
         try:
             if is_new:
-                with self._account.new_shape(counted=call.met_new_shape):
+                met = start, call.profile, self.loaded.stretches[start].sizes(call.shapes)
+                is_counted = call.met_new_shape or met in self.loaded.shapes_met
+                self.loaded.shapes_met.add(met)
+                with self._account.new_shape(counted=is_counted):
                     placement.launch(self.stream)
                 call.met_new_shape = True
             else:

@@ -92,6 +92,7 @@ class Lanes:
     def _run_with_all_memory(self, call: Call) -> dict[str, Any]:
         with self.alone() as lane:
             count = len(self.all)
+            self.wait_for_threads()
             self.close(keep=1)
             results = lane.run(call)
             if count > 1:  # only now, as a call that is too large even alone says nothing of the others

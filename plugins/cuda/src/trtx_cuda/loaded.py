@@ -49,6 +49,8 @@ class Loaded:
         self.borrowed_outputs = [name for name in program.outputs if name not in written]
         """Those that may be, or be views of, an input or a constant."""
         self.read_on_host = {name for step in program.steps if isinstance(step, HostStep) for name in step.inputs}
+        self.shapes_met: set[Hashable] = set()
+        """By any lane. TensorRT keeps little more for a shape that a further lane meets."""
         self.has_backlog = False
         """Whether any call has returned without waiting for the GPU."""
         self.overflowed = threading.Event()
@@ -94,6 +96,8 @@ class Loaded:
 
     def forget_shapes(self) -> None:
         """After every lane has."""
+        for one in self.with_bodies():
+            one.shapes_met.clear()
         for engine in self.all_engines:
             if engine.dynamic:
                 engine.forget_shapes()

@@ -84,7 +84,7 @@ class Placement:
         is_exposed = self._graph and (self.stage.sized_by_data or not self._graph.self_contained)
         if is_exposed and self._changes != self._shape_changes():
             self._graph, self._due, self._not_before = None, self._uses + (not self.stage.controls), 0.0
-        if self._uses >= self._due and time.monotonic() >= self._not_before:
+        if self._uses >= self._due and time.monotonic() >= self._not_before and not self._had_better_replay():
             self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured
             self._graph = capture(stream, self.enqueue)
             self._changes = self._shape_changes()
@@ -103,6 +103,10 @@ class Placement:
     def renew(self) -> None:
         """Have the next launch capture the stage again."""
         self._graph, self._due, self._not_before = None, 0, 0.0
+
+    def _had_better_replay(self) -> bool:
+        """A fresher graph is not worth a wait for another lane, which may be preparing a shape."""
+        return bool(self._graph) and any(context.engine.is_busy for context in self.stage.dynamic)
 
     def _run_directly(self, stream: Stream) -> None:
         with stream.uncaptured() as plain:

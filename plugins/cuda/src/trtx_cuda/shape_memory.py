@@ -70,7 +70,7 @@ class Account:
 
     @contextmanager
     def new_shape(self, *, counted: bool = False) -> Iterator[None]:
-        """Around a stage's first run at a shape. A call has one shape, which an earlier stage may have `counted`."""
+        """Around a stage's first run at a shape. An earlier stage, or another lane, may have `counted` it."""
         with self.growing():
             yield
         self.shapes += not counted

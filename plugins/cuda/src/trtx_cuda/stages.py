@@ -39,9 +39,11 @@ class Stages:
         if index in self._loaded.kernels:
             return self._loaded.kernels[index]
         if index not in self._contexts:
-            context = Context(self._loaded.engines[index], self._stream)
-            pads = context.step.may_pad and context.engine.dynamic and context.engine.kernels
-            self._contexts[index] = Batches(self._loaded, context, self.buffers, self._account) if pads else context
+            engine = self._loaded.engines[index]
+            with engine.preparing:
+                context = Context(engine, self._stream)
+                pads = engine.step.may_pad and engine.dynamic and engine.kernels
+                self._contexts[index] = Batches(self._loaded, context, self.buffers, self._account) if pads else context
         return self._contexts[index]
 
     def at(self, start: int, call: Call) -> tuple[Stage, Placements]:
