@@ -15,7 +15,7 @@ export PATH := $(PATH):$(or $(CUDA_ROOT),/usr/local/cuda)/bin
 FIRST_CASES := $(patsubst %,cases/%.toml,activations sum conv yolo_box split)
 ALL_CASES := cases converters
 
-.PHONY: run run-all test install lint types imports generated
+.PHONY: run run-all test test-server install lint types imports generated
 .NOTPARALLEL:
 
 # With -k, it searches all cases.
@@ -27,6 +27,10 @@ run-all: install
 
 test: install lint imports types
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow" $(ARGS)
+
+test-server: $(VENV)/.servers
+	TRTX_REQUIRE_SERVERS=1 $(BIN)/python benchmarks/loopback.py \
+		$(BIN)/pytest -q plugins/serve/tests/test_server.py -m "not slow" $(ARGS)
 
 install: $(VENV)/.bundle $(if $(GPUS),$(VENV)/.cuda)
 
@@ -56,6 +60,10 @@ $(VENV)/.bundle: $(METADATA)
 $(VENV)/.tools: $(VENV)/.bundle
 	$(INSTALL) "pip>=25.1"
 	$(INSTALL) --group dev
+	@touch $@
+
+$(VENV)/.servers: $(VENV)/.tools
+	$(INSTALL) --no-compile --editable ".[serve]" --group servers
 	@touch $@
 
 # While a tool is lacking this file is not made, so the next make looks again.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -55,6 +56,15 @@ class Peer:
         if kernels:
             self.kernels.deserialize(kernels)
         self.config.set_runtime_cache(self.kernels)
+        self._make_context(largest)
+
+    def another(self) -> "Peer":
+        """The same engine of fixed shapes, with a context, a stream and buffers of its own."""
+        other = copy(self)
+        other._make_context(None)
+        return other
+
+    def _make_context(self, largest: Sequence[int] | None) -> None:
         self.context = self.engine.create_execution_context(self.config)
         self.stream = cuda.Stream(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self.inputs = [name for name in self.engine if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 from narrowing import narrowed, slimmed
 from seeded import sample_inputs, write_seeded
-from workloads import RECIPES, TWO_STAGE, VARYING, VARYING_NAME, WORKLOADS, Workload
+from workloads import RECIPES, SERVED, TWO_STAGE, VARYING, VARYING_NAME, WORKLOADS, Workload
 
 import trtx
 
@@ -67,7 +67,7 @@ def main() -> None:
     if not TWO_STAGE.folder(work).exists():
         print("Preparing", TWO_STAGE.name, flush=True)
         export_two_stage(work)
-    for workload in WORKLOADS:
+    for workload in [*WORKLOADS, *SERVED]:
         last = (
             workload.folder(work) / "inference.pdiparams" if workload.loops else RECIPES[-1].onnx(work, workload.name)
         )

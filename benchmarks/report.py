@@ -1,4 +1,4 @@
-"""Writes the figures of results.json and soak.json into the docs, and draws their chart."""
+"""Writes the figures of results.json, soak.json and serving.json into the docs, and draws their chart."""
 
 import json
 import re
@@ -24,7 +24,7 @@ from figures import (
     targets_of,
 )
 from timers import LIMIT
-from workloads import COLD, RANGES, TWO_STAGE, WORKLOADS, Workload
+from workloads import COLD, RANGES, SERVED, TWO_STAGE, WORKLOADS, Workload
 
 from trtx.tooling import show_shape
 
@@ -33,6 +33,7 @@ PAGES = [HERE.parent / "docs" / "performance.md", HERE.parent / "README.md"]
 SIDES = ("trtx", "peer")
 MISSING = "not measured"
 SHARE_OF_COPIES = 0.9
+TIMES_THE_PEER = 2
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -270,6 +271,35 @@ def load(soak: Json) -> str:
     )
 
 
+def serving(served: Json) -> str:
+    def cell(run: Json) -> str:
+        return "{per_second:,} ({p50_ms:.1f}, {p99_ms:.1f})".format_map(run)
+
+    rows, verdicts, busiest = [], [], 0.0
+    for workload, row in ((one, row) for one in SERVED for row in having(served, one.model, "ways")):
+        for way, by_clients in sorted(row["ways"].items()):
+            name = way if way == "proxy" else f"{way.removeprefix('direct ')} directly"
+            for clients, sides in by_clients.items():
+                times = number(sides["trtx"]["per_second"] / max(sides["peer"]["per_second"], 1))
+                rows.append([title(workload), name, clients, *(cell(sides[side]) for side in SIDES), times])
+                busiest = max(busiest, *(sides[side]["clients_busy"] for side in SIDES))
+        ours, theirs = (max(way["64"][side]["per_second"] for way in row["ways"].values()) for side in SIDES)
+        verdict = "met" if ours >= TIMES_THE_PEER * theirs else "**missed**"
+        worst = " and ".join(str(error(row["errors"][side])) for side in SIDES)
+        verdicts.append(
+            f"- {workload.model}: at 64 clients, trtx's best is {ours / theirs:.2f} times the peer's best, "
+            f"so the aim of {TIMES_THE_PEER} is {verdict}. Their errors are {worst}."
+        )
+    figures = table(["model", "replicas", "clients", *SIDES, "ratio"], rows)
+    if not rows:
+        return figures
+    where = "Measured on {device} with Ray {ray} and {cores} cores, for {seconds:g} s each.".format_map(
+        served["machine"]
+    )
+    notes = [*verdicts, f"- {where} No process of the clients used more than {busiest:.2f} of a core."]
+    return "\n".join([figures, "", *(textwrap.fill(note, 120, subsequent_indent="  ") for note in notes)])
+
+
 def headline(results: Json) -> str:
     def summary(workloads: Sequence[Workload], key: str) -> str:
         if not (values := [value for value in ratios(results, workloads, key) if value is not None]):
@@ -302,7 +332,10 @@ def texts_of(results: Json, soak: Json) -> dict[str, str]:
 
 def filled(page: Path) -> str:
     """The page, with what stands between `<!-- NAME -->` and `<!-- end -->` written anew."""
-    texts = texts_of(*(json.loads((HERE / name).read_text("utf-8")) for name in ("results.json", "soak.json")))
+    results, soak, served = (
+        json.loads((HERE / f"{name}.json").read_bytes()) for name in ("results", "soak", "serving")
+    )
+    texts = {**texts_of(results, soak), "serving": serving(served)}
     return re.sub(
         r"(<!-- (\w+) -->\n).*?<!-- end -->",
         lambda found: f"{found[1]}{texts[found[2]]}\n<!-- end -->",

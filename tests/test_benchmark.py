@@ -236,6 +236,23 @@ def test_the_means_keep_tuned_models_unseen_ones_and_detectors_apart():
     assert "slanet_ch, over a loop on the host | 4.00 | 0.5 | **missed** |" in found
 
 
+def test_the_report_holds_the_best_of_each_side_against_the_aim_for_serving():
+    def runs(**rates):
+        return {
+            "64": {side: {"per_second": n, "p50_ms": 1, "p99_ms": 2, "clients_busy": 0.1} for side, n in rates.items()}
+        }
+
+    row = {
+        "ways": {"proxy": runs(trtx=900, peer=300), "direct 4": runs(trtx=1900, peer=1000)},
+        "errors": {"trtx": 0, "peer": 0},
+    }
+    text = report.serving(
+        {"machine": {"device": "A", "ray": "B", "cores": 1, "seconds": 1}, "rows": {"ppocr_cls": row}}
+    )
+    assert "| proxy | 64 | 900 (1.0, 2.0) | 300 (1.0, 2.0) | 3.00 |" in text
+    assert "1.90 times the peer's best, so the aim of 2 is **missed**" in text
+
+
 def test_the_report_gives_ranges_and_floors():
     calls = dict(zip(map(show_shape, BATCH_RANGE.new_shapes), (1, 2, 3, 4, 50), strict=True))
     found = texts(

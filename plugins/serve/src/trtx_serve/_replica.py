@@ -1,0 +1,96 @@
+"""The process that Ray Serve keeps on each GPU. It holds every model, and takes its requests from HTTP."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+import ray
+from ray import serve
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from trtx import TrtxError
+from trtx.tooling import complain
+from trtx_serve._batches import Arrays
+from trtx_serve._metrics import Metrics, Page
+from trtx_serve._offers import Offer
+from trtx_serve._served import Handler, Served
+from trtx_serve._service import Limits, Reply, Service
+
+_CALLS_AT_ONCE = 2  # one is copied while the other runs. More would only make the batches smaller
+_METRICS_SECONDS = 5
+_CLIENT_HAS_LEFT = 499
+
+
+class Replica:
+    """Ray sends it no request until it is made, and so has built and warmed up every model.
+
+    `offers` is Ray's reference to them, and `environment` holds what the cluster was started without.
+    """
+
+    def __init__(self, offers: Any, device: str, limits: Limits, environment: Mapping[str, str]) -> None:
+        os.environ.update(environment)
+        _keep_to_the_nodes_address()
+        self._context = serve.get_replica_context()
+        found: list[Offer] = ray.get(offers)
+        self._metrics = Metrics(self._context.replica_id.unique_id, [offer.name for offer in found])
+        self._service = Service([self._open(offer, device) for offer in found], limits, self._metrics.observe)
+
+    async def __call__(self, request: Request) -> Response:
+        method, path = request.method, request.scope["path"]
+        try:
+            if path in ("/metrics", "/v2/metrics") and method == "GET":
+                reply = await self._all_metrics()
+            else:
+                reply = await self._service.handle(method, path, request.headers, request.stream())
+        except ClientDisconnect:
+            reply = Reply(_CLIENT_HAS_LEFT, b"")
+        return Response(reply.body, reply.status, reply.headers)
+
+    async def drain(self) -> None:
+        await self._service.drain()
+
+    async def metrics(self) -> list[Any]:
+        return self._metrics.families(self._service.held)
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica for which this raises."""
+        for model in self._service.models.values():
+            if model.fault:
+                raise TrtxError(model.fault)
+
+    def _open(self, offer: Offer, device: str) -> Served:
+        try:
+            model, probe = offer.warmed(device, partial(complain, offer.name))
+        except TrtxError as error:
+            complain(offer.name, str(error))
+            raise TrtxError(f"{offer.name}: {error}") from None
+        return Served(offer, model, probe, _gather, partial(self._metrics.count_call, offer.name))
+
+    async def _all_metrics(self) -> Reply:
+        everyone = serve.get_deployment_handle(self._context.deployment, self._context.app_name)
+        answers = await everyone.broadcast("metrics").results_async(timeout_s=_METRICS_SECONDS, return_exceptions=True)
+        return Page([one for one in answers if isinstance(one, list)]).reply()
+
+
+def _gather(handler: Handler, most: int) -> Callable[[Arrays], Awaitable[Arrays | None]]:
+    """No request waits for company. Those that come while the device is busy make the next batch."""
+
+    @serve.batch(max_batch_size=most, batch_wait_timeout_s=0, max_concurrent_batches=_CALLS_AT_ONCE)  # type: ignore[untyped-decorator]
+    async def joined(requests: list[Arrays]) -> list[Arrays | None]:
+        return await handler(requests)
+
+    return joined  # type: ignore[no-any-return]
+
+
+def _keep_to_the_nodes_address() -> None:
+    """Once a replica is made, Ray opens a gRPC port for it on every interface, and has no setting against that.
+
+    Whoever reaches that port can run code. Ray's other processes connect to it at the node's address.
+    """
+    from ray._common.network_utils import build_address
+    from ray.serve._private import replica
+
+    add_port, address = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, wanted: add_port(server, address if wanted == "[::]:0" else wanted)

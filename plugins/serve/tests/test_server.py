@@ -1,0 +1,212 @@
+"""`trtx serve` on a cluster of its own, with the real tritonclient. The tests share a server, which the last stops."""
+
+import ipaddress
+import json
+import os
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import trtx
+
+BODY = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [0, 1]}]}
+INFER = "/v2/models/rows/infer"
+QUEUE = 24
+
+
+@pytest.fixture(scope="module")
+def server(new_server, files):
+    return new_server().serve(*files.values(), "--max-body", "16MB", "--max-queue", QUEUE).ready()
+
+
+@pytest.fixture(scope="module")
+def triton(isolated):
+    import tritonclient.http
+
+    return tritonclient.http
+
+
+def infer(triton, server, model, arrays, *, binary=True, **options):
+    inputs = []
+    for name, array in arrays.items():
+        datatype = "BF16" if array.dtype.name == "bfloat16" else triton.np_to_triton_dtype(array.dtype)
+        inputs.append(triton.InferInput(name, list(array.shape), datatype).set_data_from_numpy(array, binary))
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as client:
+        return client.infer(model, inputs, **options)
+
+
+def metric(server, name, **labels):
+    """Summed over the replicas."""
+    rows = re.findall(rf"^{name}{{(.*)}} (\S+)$", server.ask("/metrics")[1].decode(), re.MULTILINE)
+    return sum(float(value) for own, value in rows if all(f'{key}="{one}"' in own for key, one in labels.items()))
+
+
+def half_sent(server, port=None):
+    """A request that is held until `finish` sends its last byte."""
+    connection, body = server.connect(port), json.dumps(BODY).encode()
+    connection.request("POST", INFER, body[:-1], {"Content-Length": len(body)})
+    return connection
+
+
+def finish(connection):
+    connection.send(b"}")
+    status = connection.getresponse().status
+    connection.close()
+    return status
+
+
+def replicas(server):
+    return [process for process in server.processes() if "ServeReplica" in " ".join(process.cmdline())]
+
+
+def listeners(server):
+    found = ((one, socket_) for one in server.processes() for socket_ in one.net_connections())
+    addresses = {(one.pid, ipaddress.ip_address(own.laddr.ip)) for one, own in found if not own.raddr}
+    return {(pid, str(getattr(address, "ipv4_mapped", None) or address)) for pid, address in addresses}
+
+
+def test_every_port_is_on_loopback_and_nothing_else_is_asked(server):
+    (replica,) = replicas(server)
+    assert {address for _, address in listeners(server)} == {"127.0.0.1"}
+    assert {replica.pid, server.process.pid} < {pid for pid, _ in listeners(server)}
+    assert server.reached == []
+
+
+def test_tritonclient_reads_what_is_served(server, triton, files):
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as client:
+        assert client.is_server_live()
+        assert client.is_server_ready()
+        assert client.get_server_metadata()["name"] == "trtx"
+        for name in files:
+            assert client.is_model_ready(name, "1")
+            assert client.get_model_metadata(name)["name"] == name
+        assert not client.is_model_ready("other")
+    assert "rows is batched, up to 4 samples" in server.log
+
+
+@pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
+def test_tritonclient_infers(server, triton, binary, compression):
+    x = np.array([[0, 1], [np.nan, -np.inf], [-np.inf, 5]], np.float32)
+    outputs = [triton.InferRequestedOutput("y", binary_data=binary)]
+    packing = {"request_compression_algorithm": compression, "response_compression_algorithm": compression}
+    result = infer(triton, server, "rows", {"x": x}, binary=binary, outputs=outputs, request_id="a", **packing)
+    np.testing.assert_allclose(result.as_numpy("y"), [[0.268941, 0.731059], [np.nan] * 2, [0, 1]], atol=1e-6)
+    assert (result.get_response()["id"], result.as_numpy("best")) == ("a", None)
+
+
+@pytest.mark.parametrize("size", [0, 3, 600_000])
+def test_tritonclient_passes_each_type(server, triton, files, size):
+    arrays = {name: (np.arange(size) % 100).astype(one.dtype) for name, one in trtx.load(files["echo"]).inputs.items()}
+    result = infer(triton, server, "echo", arrays)
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(result.as_numpy(name), array)
+
+
+def test_tritonclient_passes_a_scalar_with_odd_names(server, triton, files):
+    name = list(files)[-1]
+    assert infer(triton, server, name, {name: np.array(2, np.float32)}).as_numpy(f"{name}'\n").tolist() == 4
+
+
+def test_requests_are_joined_and_a_bad_one_spoils_no_other(server, triton):
+    def look_up(number):
+        try:
+            return infer(triton, server, "words", {"ids": np.array([[number]])}).as_numpy("y").ravel().tolist()
+        except triton.InferenceServerException as error:
+            return error.status(), "out of range" in error.message()
+
+    def some_are_joined():
+        with ThreadPoolExecutor(QUEUE // 2) as pool:
+            answers = list(pool.map(look_up, numbers := list(range(11)) * 4))
+        assert answers == [[2 * number, 2 * number + 1] if number < 10 else ("400", True) for number in numbers]
+        return metric(server, "trtx_batch_requests_sum", model="words") > metric(
+            server, "trtx_batch_requests_count", model="words"
+        )
+
+    server.until(some_are_joined, 60)
+    good, bad = (metric(server, "trtx_requests_total", model="words", status=status) for status in (200, 400))
+    assert good == 10 * bad > 0
+
+
+def test_too_large_a_body_gets_413_even_in_chunks(server):
+    assert server.ask(INFER, b" " * 16_000_001)[0] == 413
+    assert server.ask(INFER, iter([b" " * 1_000_000] * 17))[0] == 413
+    assert server.ask(INFER, iter([json.dumps(BODY).encode(), b" "]))[0] == 200
+
+
+def test_a_full_queue_gets_503_and_clients_that_leave_make_room(server):
+    held = [half_sent(server) for _ in range(QUEUE)]
+    server.until(lambda: metric(server, "trtx_requests_held") == QUEUE)
+    assert server.ask(INFER, BODY)[0] == 503
+    assert server.ask("/v2/health/live")[0] == 200
+    assert finish(held.pop()) == 200
+    for connection in held:
+        connection.close()
+    server.until(lambda: metric(server, "trtx_requests_held") == 0)
+
+
+def test_a_second_server_does_not_share_the_port(server, new_server, files):
+    second = new_server().serve(files["rows"], "--port", server.port)
+    assert second.process.wait(60) == 2
+    assert "Address already in use" in second.log
+
+
+def test_a_replica_that_is_killed_comes_back(server):
+    (replica,) = replicas(server)
+    replica.kill()
+    server.until(lambda: server.ask(INFER, BODY)[0] == 200)
+    assert [one.pid for one in replicas(server)] != [replica.pid]
+    assert {address for _, address in listeners(server)} == {"127.0.0.1"}
+
+
+def drains(server, stop, port=None):
+    held = half_sent(server, port)
+    server.until(lambda: metric(server, "trtx_requests_held") == 1)
+    stop()
+    server.until(lambda: server.ask(INFER, BODY, port=port)[0] == 503)
+    assert finish(held) == 200
+    assert server.process.wait(60) == 0
+    server.until(lambda: not server.processes(), 10)
+    assert "Traceback" not in server.log
+
+
+def test_sigterm_drains_and_leaves_no_process(server):
+    drains(server, server.process.terminate)
+
+
+@pytest.mark.slow
+def test_replicas_listen_themselves_and_ctrl_c_drains(new_server, files, shared):
+    folder, server = shared / "models" / "pplcnet_textline_ori", new_server()
+    server.serve(files["rows"], folder, "--replicas", 2, "--direct-port", 20000).until(lambda: "Ready" in server.log)
+    assert [server.ask(INFER, BODY, port=port)[0] for port in (20000, 20001, server.port)] == [200] * 3
+    assert metric(server, "trtx_requests_total", model="rows") == 3
+    assert {address for _, address in listeners(server)} == {"127.0.0.1"}
+    with np.load(folder / "inputs.npz") as inputs, np.load(folder / "expected.npz") as expected:
+        x, (right,) = inputs["x"], expected.values()
+    body = {"inputs": [{**BODY["inputs"][0], "shape": x.shape, "data": x.tolist()}]}
+    (output,) = server.ask(f"/v2/models/{folder.name}/infer", body)[1]["outputs"]
+    np.testing.assert_allclose(np.reshape(output["data"], output["shape"]), right, atol=1e-4)
+    drains(server, lambda: os.killpg(server.process.pid, signal.SIGINT), 20001)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("waits_for", ["gcs_server", "ServeReplica"])
+def test_sigterm_while_it_starts_leaves_no_process(new_server, files, waits_for):
+    server = new_server().serve(*files.values())
+    server.until(lambda: any(waits_for in " ".join(one.cmdline()) for one in server.processes()))
+    server.process.terminate()
+    server.process.wait(60)
+    server.until(lambda: not server.processes(), 10)
+    assert "Traceback" not in server.log
+
+
+@pytest.mark.slow
+def test_a_model_that_cannot_be_built_ends_it_with_the_cause(new_server, files):
+    server = new_server()
+    server.environment["TRTX_CONCURRENCY"] = "many"  # it is first read where a model is opened
+    assert server.serve(files["rows"]).process.wait(120) == 2
+    assert re.match(r"error: rows: .*TRTX_CONCURRENCY", server.log.splitlines()[-1])
+    server.until(lambda: not server.processes(), 10)
