@@ -30,7 +30,7 @@ test: install lint imports types
 
 test-server: $(VENV)/.servers
 	TRTX_REQUIRE_SERVERS=1 $(BIN)/python benchmarks/loopback.py \
-		$(BIN)/pytest -q plugins/serve/tests/test_server.py -m "not slow" $(ARGS)
+		$(BIN)/python -m pytest -q plugins/serve/tests/test_server.py -m "not slow" $(ARGS)
 
 install: $(VENV)/.bundle $(if $(GPUS),$(VENV)/.cuda)
 

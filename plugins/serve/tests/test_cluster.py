@@ -21,7 +21,7 @@ serve.run(serve.deployment(lambda: "another's", ray_actor_options={"num_cpus": 0
 
 
 class Cluster:
-    """Its nodes are on this machine, and share the port of HTTP."""
+    """Its nodes are on this machine, and share the port of HTTP. Ray is told that each has a GPU."""
 
     def __init__(self, new_server):
         self.new_server, self.head, self.nodes = new_server, new_server(), []
@@ -41,7 +41,16 @@ class Cluster:
         return server
 
     def start(self, node, *options, **variables):
-        command = [sys.executable, "-c", "from ray.scripts.scripts import main; main()", "start", "--num-cpus", 0]
+        command = [
+            sys.executable,
+            "-c",
+            "from ray.scripts.scripts import main; main()",
+            "start",
+            "--num-cpus",
+            0,
+            "--num-gpus",
+            1,
+        ]
         self.made(node).start(
             *command, "--dashboard-agent-listen-port", 0, "--object-store-memory", 10**8, *options, **variables
         )
@@ -132,7 +141,7 @@ def test_it_leaves_the_applications_of_others_alone(cluster, files):
 
     server = cluster.serve(files["words"])
     server.until(lambda: "Ready" in server.log)
-    second = cluster.serve(files["rows"])
+    second = cluster.serve(files["rows"])  # its paths are taken
     assert second.process.wait(120) == 2
     assert "/v2" in second.log.splitlines()[-1]
     assert (look_up(server, 3), server.ask("/")) == (200, (200, b"another's"))

@@ -37,6 +37,12 @@ def test_a_port_in_use_is_named_even_if_its_owner_would_share_it():
     site.check()
 
 
+@pytest.mark.parametrize("address", ["local", "ray://127.0.0.1:10001"])
+def test_an_address_must_be_that_of_a_head(address):
+    with pytest.raises(TrtxError, match="--address takes"):
+        Site("127.0.0.1", 8000, address, "simulator").check()
+
+
 def test_a_name_loses_only_the_suffix_of_a_file(files, tmp_path, monkeypatch):
     (folder := tmp_path / "ocr_v2.0_cls").mkdir()
     (link := tmp_path / "other.v1.trtx").symlink_to(files["rows"])

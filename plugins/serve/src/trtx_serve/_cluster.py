@@ -26,19 +26,20 @@ from trtx.tooling import complain, say
 from trtx_serve._offers import Offer
 from trtx_serve._service import Limits
 
-DRAIN_SECONDS = 30
+_DRAIN_SECONDS = 30
 _HEALTH_SECONDS = 2
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SPARE_REQUESTS = 64  # beyond a replica's limit, so that it can itself refuse, and answer for its health
 _DIRECT_PORTS = 1000
 _OWN_LOOP = "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP"
 _SPEED = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", _OWN_LOOP: "0"}
-"""Of what RAY_SERVE_THROUGHPUT_OPTIMIZED sets. That would also hide what the replicas print."""
+"""A part of what RAY_SERVE_THROUGHPUT_OPTIMIZED sets. The whole would also hide what the replicas print."""
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where to serve. `replicas` are those on each GPU, or on each node for another device."""
+    """Where to serve. `replicas` are those on each GPU, or on each node where Ray has no GPU."""
 
     host: str
     port: int
@@ -49,6 +50,10 @@ class Site:
 
     def check(self) -> None:
         """What can be told before any model is read."""
+        if self.address and (self.address == "local" or "://" in self.address):
+            raise TrtxError(
+                "--address takes the HOST:PORT of a running cluster's head, or auto. Leave it out to start one."
+            )
         if self.address and self.direct_port:
             raise TrtxError("--direct-port is a setting of a whole cluster, so it cannot go with --address.")
         if self.address and ":" in self.device:
@@ -78,7 +83,7 @@ def serve(offers: list[Offer], site: Site, limits: Limits) -> None:
             threading.Event().wait()
         complain("note", "Finishing the requests that are held.")
         with suppress(TimeoutError):
-            handle.broadcast("drain").results(timeout_s=DRAIN_SECONDS, return_exceptions=True)
+            handle.broadcast("drain").results(timeout_s=_DRAIN_SECONDS, return_exceptions=True)
 
 
 @contextmanager
@@ -86,17 +91,17 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[Any]:
     """Gives the replicas' handle once all are ready. It empties `offers`, whose weights then lie in Ray's store."""
     names = ", ".join(offer.name for offer in offers)
     with ExitStack() as stack:
-        stack.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
+        for number in _SIGNALS:
+            stack.callback(signal.signal, number, signal.getsignal(number))
         environment = stack.enter_context(_joined(site.address) if site.address else _own_cluster(site))
         import ray
 
         from trtx_serve._replica import Replica
 
-        for number in (signal.SIGTERM, signal.SIGINT):  # Ray has taken the first, and a shell may ignore the second
-            signal.signal(number, signal.default_int_handler)
+        _on_signals(signal.default_int_handler)  # only now, since Ray takes SIGTERM as it starts
         device, placement = _placement(site)
         name = stack.enter_context(_application(site))
-        stack.callback(_ignore_signals)  # cleaning up is not to be cut short
+        stack.callback(_on_signals, signal.SIG_IGN)  # cleaning up is not to be cut short
         stored = ray.put(offers)
         offers.clear()
         deployment = ray.serve.deployment(
@@ -134,9 +139,11 @@ def _import_ray() -> Any:
     return ray
 
 
-def _ignore_signals() -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
+def _on_signals(handler: Any) -> None:
+    """A terminal that closes counts too, except under nohup."""
+    for number in _SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -193,22 +200,19 @@ def _placement(site: Site) -> tuple[str, dict[str, Any]]:
     """The device that each replica opens, and Ray's options that put them there. GPUs that others hold are left."""
     import ray
 
-    gpus, device = int(ray.available_resources().get("GPU", 0)), site.device
+    resources = ray.available_resources() if site.address else ray.cluster_resources()
+    gpus, device = int(resources.get("GPU", 0)), site.device
     if device == "auto":
         device = "cuda" if gpus else next(name for name, kind in installed().devices.items() if kind.simulated)
-    if device != "cuda":
-        count = site.replicas * sum(node["Alive"] for node in ray.nodes())
-        return device, {
-            "num_replicas": count,
-            "max_replicas_per_node": site.replicas,
-            "ray_actor_options": {"num_cpus": 0},
-        }
-    if not gpus:
+    if gpus and ":" not in device:
+        share = 10_000 // site.replicas / 10_000  # Ray counts in these steps
+        return device, {"num_replicas": site.replicas * gpus, "ray_actor_options": {"num_cpus": 0, "num_gpus": share}}
+    if device == "cuda":
         if not site.address:
             open_device(device)  # it says what is lacking
         raise TrtxError("Ray has no free GPU. To work without one, pass --device simulator.")
-    share = 10_000 // site.replicas / 10_000  # Ray counts in these steps
-    return device, {"num_replicas": site.replicas * gpus, "ray_actor_options": {"num_cpus": 0, "num_gpus": share}}
+    count = site.replicas * sum(node["Alive"] for node in ray.nodes())
+    return device, {"num_replicas": count, "max_replicas_per_node": site.replicas, "ray_actor_options": {"num_cpus": 0}}
 
 
 @contextmanager
@@ -240,8 +244,7 @@ def _application(site: Site) -> Iterator[str]:
 
 def _cause(error: Exception, application: Any) -> str:
     """Ray keeps the traceback of a replica that could not start in the status of its application."""
-    message = "\n".join(
-        [str(error), *(one.message for one in (application.deployments.values() if application else ()))]
-    )
+    deployments = application.deployments.values() if application else ()
+    message = "\n".join([str(error), *(one.message for one in deployments)])
     found = re.findall(r"TrtxError: (.*)", message)
     return found[-1] if found else f"Ray Serve could not deploy the models: {message}"
