@@ -274,7 +274,13 @@ def test_real_models_are_joined(shared, name, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_detector_with_nms_is_not(shared, tmp_path):
-    graph = real(shared, "ppyolo_tiny", tmp_path)
-    batch = {name: np.ones([2, *type_.shape[1:]], np.float32) for name, type_ in graph.inputs.items()}
+@pytest.mark.parametrize("name", ["ppyolo_tiny", "picodet_s_pedestrian"])
+def test_a_detector_is_joined_only_without_its_nms(shared, name, tmp_path):
+    graph = real(shared, name, tmp_path)
+    random = np.random.default_rng(0)
+    batch = {key: random.uniform(1, 2, [2, *one.shape[1:]]).astype(np.float32) for key, one in graph.inputs.items()}
     assert reason(graph, batch).startswith("multiclass_nms3")
+    nms = next(one for one in graph.ops if "nms" in one.type)
+    cut = graph.with_outputs([*nms.inputs["BBoxes"], *nms.inputs["Scores"]])
+    assert reason(cut, batch) == ""
+    assert stays_apart(cut, batch)

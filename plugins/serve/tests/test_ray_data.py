@@ -27,7 +27,8 @@ def test_the_example_classifies_each_row(new_server, shared, tmp_path):
 
     job = new_server()
     (job.folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-    job.start(sys.executable, EXAMPLE, file, source, tmp_path / "labels", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    job.environment.update(RAY_ADDRESS="local", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    job.start(sys.executable, EXAMPLE, file, source, tmp_path / "labels")
     assert job.process.wait(300) == 0, job.log
     found = pyarrow.parquet.read_table(tmp_path / "labels").sort_by("number").to_pydict()
     (scores,) = trtx.reference(trtx.load(folder), {"x": lines}).values()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtx import Array, Draw, Net, Size, Tensor, converter, trt
-from trtx.ext import Carries, Computes, Peak, Weighted
+from trtx import Array, Draw, Net, Size, Tensor, TensorType, converter, trt
+from trtx.ext import Apart, Carries, Computes, Peak, Weighted
 from trtx_linear import filters
 
 
@@ -52,6 +52,11 @@ def _operands(draw: Draw, dtype: str, *, broadcast: bool) -> tuple[dict[str, obj
     return {"x": operand(draw, shapes[0], dtype), "y": operand(draw, shapes[1], dtype, constant=draw.boolean())}, flags
 
 
+def _not_summed(x: TensorType, y: TensorType, *, trans_x: bool, trans_y: bool) -> dict[str, set[int]]:
+    summed = {"X": (x.ndim, 1 + trans_x), "Y": (y.ndim, 2 - trans_y)}
+    return {slot: set(range(rank)) - {max(rank - back, 0)} for slot, (rank, back) in summed.items()}
+
+
 def matmul_v2_reference(x: Array, y: Array, *, trans_x: bool = False, trans_y: bool = False) -> Array:
     left = x.swapaxes(-1, -2) if trans_x and x.ndim > 1 else x
     right = y.swapaxes(-1, -2) if trans_y and y.ndim > 1 else y
@@ -68,7 +73,13 @@ def _matmul_v2_example(draw: Draw) -> dict[str, object]:
     reference=matmul_v2_reference,
     examples=_matmul_v2_example,
     numerics="heavy",
-    traits=[Carries(), Weighted(filters.of_matmul_v2), Peak(filters.matmul_v2_peak), Computes(filters.product_form)],
+    traits=[
+        Carries(),
+        Weighted(filters.of_matmul_v2),
+        Peak(filters.matmul_v2_peak),
+        Computes(filters.product_form),
+        Apart(_not_summed),
+    ],
 )
 def matmul_v2(net: Net, x: Tensor, y: Tensor, *, trans_x: bool, trans_y: bool) -> Tensor:
     return _with_vectors(net, x, y, trans_x and x.ndim > 1, trans_y and y.ndim > 1)
@@ -119,7 +130,13 @@ def _matmul_example(draw: Draw) -> dict[str, object]:
     reference=matmul_reference,
     examples=_matmul_example,
     numerics="heavy",
-    traits=[Carries(), Weighted(filters.of_matmul), Peak(filters.matmul_peak), Computes(filters.matmul_form)],
+    traits=[
+        Carries(),
+        Weighted(filters.of_matmul),
+        Peak(filters.matmul_peak),
+        Computes(filters.matmul_form),
+        Apart(lambda x, y, *, transpose_X, transpose_Y: _not_summed(x, y, trans_x=transpose_X, trans_y=transpose_Y)),
+    ],
 )
 def matmul(
     net: Net, x: Tensor, y: Tensor, *, transpose_X: bool, transpose_Y: bool, alpha: float, head_number: int

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtx import Array, Draw, Net, Size, Tensor, TensorType, Unsupported, converter
-from trtx.ext import Computes, Moves, forms
+from trtx.ext import Apart, Computes, Moves, forms
 
 _NO_PARTS = "give either sections or a positive num"
 
@@ -81,13 +81,18 @@ def _form(
     return forms.Parts("X", axis, tuple(range(part[0], part[-1] + 1) for part in parts))
 
 
+def _cut(x: TensorType, axis_tensor: TensorType | None, *lengths: object, axis: int) -> Sequence[int]:
+    along = axis if axis_tensor is None else axis_tensor.value
+    return range(x.ndim) if along is None else [int(np.asarray(along).item())]
+
+
 @converter(
     "split",
     reference=split_reference,
     slots={"axis_tensor": "AxisTensor"},
     examples=_examples,
     limits="An axis given as a tensor must be a constant. Layers cannot split int8 or uint8.",
-    traits=[Moves(keeps_all=True), Computes(_form)],
+    traits=[Moves(keeps_all=True), Computes(_form), Apart.but(_cut)],
 )
 def split(
     net: Net,

@@ -135,9 +135,10 @@ class Samples:
             return axis == form.order[0] == 0 and keeps_order(shape, 0)
         if new.rows != rows:
             return False
-        if isinstance(form, forms.Convolution | forms.Pool | forms.Resize):
-            source = filter and filter.source if isinstance(form, forms.Convolution) else form.source
-            return axis == new.axis == 0 and tuple(sources) == op.inputs.get(source or "")
+        if filter and filter.taps:
+            return axis == new.axis == 0
+        if isinstance(form, forms.Pool | forms.Resize):
+            return axis == new.axis == 0 and tuple(sources) == op.inputs[form.source]
         if isinstance(form, forms.Softmax | forms.Normalize | forms.Join):
             return form.axis != axis
         if isinstance(form, forms.Pad):
@@ -148,7 +149,7 @@ class Samples:
             summed = zip((form.left, form.right), (1 + form.transposed[0], 2 - form.transposed[1]), strict=True)
             return not any(self._holds_along(op.inputs[slot][0], -back) for slot, back in summed)
         is_plain = op.type == CAST or isinstance(form, forms.Formula) or self._catalog.trait(op, Pointwise)
-        return bool(is_plain or self._magnitudes.affine(op) or (filter and not filter.taps))
+        return bool(is_plain or self._magnitudes.affine(op) or filter)
 
     def _follow_control(self, op: Op, results: Sequence[str]) -> None:
         """Every sample must take the same way, whatever the others are."""
