@@ -18,7 +18,7 @@ class Workload:
     nms: bool = False
     """Whether it ends in NMS, which the peer cannot build."""
     tuned: bool = True
-    """Whether its profile has guided work on trtx. Whoever studies that of an unseen one sets this."""
+    """Whether the times of its kernels have guided work on trtx. Whoever studies those of an unseen one sets this."""
     exported: bool = False
     """Whether export_graph.py writes its graph. The user brings the others."""
     loops: bool = False

@@ -11,7 +11,8 @@ from trtx_fused.sizes import Numbers, Sizes
 
 _STEP = 4 ** (1 / 3)
 _RUNGS = (0, 3, -3, 6)
-"""In steps of work from the optimum. The cuts are chosen at these, and only the tiles one step to either side."""
+"""In steps of work from the optimum. The cuts are chosen at these, and only the tiles at the steps beside them."""
+_BESIDE, _BESIDE_OPTIMUM = (-1, 1), (-0.5, 0.5, -1, 1)
 _MOST_BYTES = 96 << 20
 """With a tensor of this size the GPU is full, and larger ones are best tiled alike."""
 Range = Sequence[Sequence[int]]
@@ -26,7 +27,7 @@ def ladder(graph: Graph, sizes: Sizes, nodes: Sequence[Node]) -> list[tuple[Numb
     ]
     seen: list[Numbers] = []
 
-    def new(ranges: Mapping[str, Range], steps: int) -> list[Numbers]:
+    def new(ranges: Mapping[str, Range], steps: float) -> list[Numbers]:
         numbers = Numbers(sizes.rules, {name: _grown(one, _STEP**steps) for name, one in ranges.items()})
         largest = max(math.prod(numbers[size] for size in kept_bytes(node)) for node in nodes)
         with suppress(ValueError, Unsupported):
@@ -38,7 +39,10 @@ def ladder(graph: Graph, sizes: Sizes, nodes: Sequence[Node]) -> list[tuple[Numb
         return []
 
     rungs = [(ranges, at, one) for at in _RUNGS for ranges in profiles or [{}] for one in new(ranges, at)]
-    return [(one, [*new(ranges, at - 1), *new(ranges, at + 1)]) for ranges, at, one in rungs]
+    return [
+        (one, [near for step in (_BESIDE if at else _BESIDE_OPTIMUM) for near in new(ranges, at + step)])
+        for ranges, at, one in rungs
+    ]
 
 
 def _grown(limits: Range, factor: float) -> list[int]:

@@ -51,7 +51,7 @@ def measure(tuners: Sequence[Tuner], stopwatch: Stopwatch) -> None:
     ]
     _grant(wishes, sources // 3, stopwatch)
     if ranged:
-        _measure_nearby(tuners, _SOURCES // 2, stopwatch)
+        _measure_nearby(tuners, _SOURCES, stopwatch)
 
 
 def _doubts(tuner: Tuner) -> dict[Option, float]:
