@@ -35,10 +35,13 @@ class Scale:
     boxes: int
     level_size: int
     """The size of a box that the third level of the pyramid is for."""
+    shift: float
+    """How far a proposal lies from its anchor, as a share of its size. Made-up features are not smooth, so the noise in
+    a large shift of a large box would leave hardly any box with a clear margin."""
 
 
-FULL = Scale(depth=50, channels=256, hidden=1024, classes=80, proposals=1000, boxes=100, level_size=224)
-SMALL = Scale(depth=18, channels=16, hidden=32, classes=5, proposals=60, boxes=20, level_size=48)
+FULL = Scale(depth=50, channels=256, hidden=1024, classes=80, proposals=1000, boxes=100, level_size=224, shift=0.03)
+SMALL = Scale(depth=18, channels=16, hidden=32, classes=5, proposals=60, boxes=20, level_size=48, shift=0.3)
 
 
 def _import_only_the_models() -> None:
@@ -140,7 +143,7 @@ def seed_weights(model: Any, scale: Scale) -> None:
     import paddle
 
     rng, fitted = np.random.default_rng(0), set()
-    spreads = {"rpn_rois_score": 2.0, "rpn_rois_delta": 0.3, "bbox_score": 2.0, "mask_fcn_logits": 3.0}
+    spreads = {"rpn_rois_score": 2.0, "rpn_rois_delta": scale.shift, "bbox_score": 2.0, "mask_fcn_logits": 3.0}
 
     def fit(name: str, layer: Any, inputs: Any) -> None:
         if name not in fitted:

@@ -19,6 +19,7 @@ import numpy as np
 from ocr_pages import model_arguments, read_page, render_page
 
 from trtx import Array
+from trtx.ext import open_device
 
 _STEPS = ("detection", "orientation", "recognition")
 """In the order in which the pipeline first calls them."""
@@ -81,6 +82,7 @@ def main() -> None:
     parser.add_argument("--precision", default="fp16", help="of trtx")
     parser.add_argument("--pages", type=int, default=24)
     parser.add_argument("--largest", type=int, default=1280, help="the most pixels a side; the fewest is a quarter")
+    parser.add_argument("--output", type=Path, default=Path(__file__).with_suffix(".json"))
     args = parser.parse_args()
 
     importlib.import_module("trtx_paddlex")
@@ -88,7 +90,13 @@ def main() -> None:
 
     sizes = np.random.default_rng(0).integers(args.largest // 4, args.largest + 1, (args.pages, 2))
     pages = [render_page(height, width, seed) for seed, (height, width) in enumerate(sizes.tolist())]
-    meter = Meter()
+    meter, rows = Meter(), list[dict[str, Any]]()
+    setting = {
+        "device": open_device().description,
+        "precision": args.precision,
+        "pages": args.pages,
+        "largest": args.largest,
+    }
     for engine in args.engines:
         config = {"precision": args.precision} if engine == "trtx" else None
         with tempfile.TemporaryDirectory() as work:
@@ -96,7 +104,9 @@ def main() -> None:
             ocr = PaddleOCR(engine=engine, engine_config=config, **model_arguments(args.shared, Path(work)))
             print(json.dumps({"engine": engine, "start_s": round(time.perf_counter() - start, 1)}), flush=True)
             for name in ("first", "second"):
-                print(json.dumps({"engine": engine, "pass": name, **one_pass(ocr, pages, meter)}), flush=True)
+                rows.append({"engine": engine, "pass": name, **one_pass(ocr, pages, meter)})
+                print(json.dumps(rows[-1]), flush=True)
+                args.output.write_text(json.dumps({**setting, "rows": rows}, indent=1) + "\n", "utf-8")
             ocr.close()
 
 

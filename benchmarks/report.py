@@ -152,11 +152,11 @@ def detectors(results: Json) -> str:
 
 def two_stage(results: Json) -> str:
     rows: list[list[object]] = []
-    for row in having(results, TWO_STAGE.name, "between_engines_us"):
+    for row in having(results, TWO_STAGE.name, "gpu_us"):
         rows = [
             ["NumPy to NumPy, µs", *(timed(row["host_us"].get(side)) for side in SIDES)],
             ["on the GPU, µs", timed(row["gpu_us"]["trtx"]), ""],
-            ["of that in the kernels between the engines", row["between_engines_us"], ""],
+            ["of that in the kernels between the engines", row.get("between_engines_us"), ""],
             [f"found, of the {row['clear']} boxes whose margin is clear", *map(row["found"].get, SIDES)],
         ]
     return table([title(TWO_STAGE), *SIDES], rows)
@@ -300,6 +300,17 @@ def serving(served: Json) -> str:
     return "\n".join([figures, "", *(textwrap.fill(note, 120, subsequent_indent="  ") for note in notes)])
 
 
+def ocr_stream(stream: Json) -> str:
+    def cells(row: Json) -> list[object]:
+        times = ("{median:.1f} ({max:.0f})".format_map(one) for one in (row["page_ms"], *row["call_ms"].values()))
+        return [row["engine"], row["pass"], *times, f"{row['share_in_engine']:.0%}", row["builds"]]
+
+    header = ["engine", "pass", "a page", "detection", "orientation", "recognition", "share in the engine", "builds"]
+    figures = table(header, list(map(cells, stream["rows"])))
+    where = "\n\nMeasured in {precision} on {device}, on {pages} pages of up to {largest} pixels a side."
+    return figures + where.format_map(stream) if stream["rows"] else figures
+
+
 def headline(results: Json) -> str:
     def summary(workloads: Sequence[Workload], key: str) -> str:
         if not (values := [value for value in ratios(results, workloads, key) if value is not None]):
@@ -332,10 +343,10 @@ def texts_of(results: Json, soak: Json) -> dict[str, str]:
 
 def filled(page: Path) -> str:
     """The page, with what stands between `<!-- NAME -->` and `<!-- end -->` written anew."""
-    results, soak, served = (
-        json.loads((HERE / f"{name}.json").read_bytes()) for name in ("results", "soak", "serving")
+    results, soak, served, stream = (
+        json.loads((HERE / f"{name}.json").read_bytes()) for name in ("results", "soak", "serving", "ocr_stream")
     )
-    texts = {**texts_of(results, soak), "serving": serving(served)}
+    texts = {**texts_of(results, soak), "serving": serving(served), "ocr_stream": ocr_stream(stream)}
     return re.sub(
         r"(<!-- (\w+) -->\n).*?<!-- end -->",
         lambda found: f"{found[1]}{texts[found[2]]}\n<!-- end -->",

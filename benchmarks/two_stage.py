@@ -23,7 +23,8 @@ import trtx
 from trtx import Array
 
 _ON_THE_HOST = ("generate_proposals_v2", "distribute_fpn_proposals", "roi_align", "multiclass_nms3")
-_IMAGES, _LEAST_FOUND = 8, 0.9
+_IMAGES, _PEER_CALLS = 8, 3  # the peer's take seconds
+_LEAST_CLEAR, _LEAST_FOUND = 20, 0.9
 _PEER = f"{TWO_STAGE.name}.peer"
 
 
@@ -45,24 +46,27 @@ def _clear_file(work: Path) -> Path:
 
 
 def write_clear_rows(work: Path) -> Figures:
-    with _compiled(work, fallback="error") as model:
-        write_arrays(_clear_file(work), {"rows": (rows := clear_rows(_rows(model), _image(0)))})
-        return {"boxes": len(_rows(model)(_image(0))), "clear": len(rows)}
+    if not _clear_file(work).exists():
+        with _compiled(work, fallback="error") as model:
+            write_arrays(_clear_file(work), {"rows": clear_rows(_rows(model), _image(0))})
+    return {}
+
+
+def _save(work: Path, name: str, **options: Any) -> Figures:
+    if not model_file(work, name).exists():
+        with _compiled(work, precision="fp16", **options) as model:
+            model.run(_image(0))
+            model.save(model_file(work, name))
+    return {}
 
 
 def build(work: Path) -> Figures:
-    with _compiled(work, precision="fp16", fallback="error") as model:
-        model.run(_image(0))
-        model.save(model_file(work, TWO_STAGE.name))
-    return {}
+    return _save(work, TWO_STAGE.name, fallback="error")
 
 
 def build_peer(work: Path) -> Figures:
     warnings.simplefilter("ignore", trtx.FallbackWarning)
-    with _compiled(work, precision="fp16", kernels="never", disable_ops=_ON_THE_HOST) as model:
-        model.run(_image(0))
-        model.save(model_file(work, _PEER))
-    return {}
+    return _save(work, _PEER, kernels="never", disable_ops=_ON_THE_HOST)
 
 
 def compare(work: Path, profiles: Path, with_peer: bool) -> Iterator[Figures]:
@@ -76,18 +80,18 @@ def compare(work: Path, profiles: Path, with_peer: bool) -> Iterator[Figures]:
         warnings.simplefilter("ignore", trtx.FallbackWarning)
         sides["peer"] = trtx.open(model_file(work, _PEER))
     found = {side: int(is_found(clear, _rows(model)(images[0])).sum()) for side, model in sides.items()}
-    yield {"found": found}
-    if min(found.values()) < _LEAST_FOUND * len(clear):
-        raise AssertionError(f"of {len(clear)} boxes with a clear margin, only these are found: {found}")
+    yield {"clear": len(clear), "found": found}
 
     def in_turn(model: trtx.Model) -> Callable[[], object]:
         return partial(lambda turns: model.run(next(turns)), cycle(images))
 
     timed = interleaved({"trtx": wall(in_turn(sides["trtx"]))}, 4 * _IMAGES)
-    if with_peer:  # a call takes too long for as many
-        timed |= interleaved({"peer": wall(in_turn(sides["peer"]))}, _IMAGES, rounds=1)
+    if with_peer:
+        timed |= interleaved({"peer": wall(in_turn(sides["peer"]))}, _PEER_CALLS, rounds=1)
     yield {"host_us": timed}
     executable = sides["trtx"].executable
     yield {"gpu_us": interleaved({"trtx": executable.device_seconds}, 20)}
     kernels = sum(seconds for name, _, seconds in executable.attribute(10) if name.endswith(" kernel"))
     yield {"between_engines_us": round(kernels * 1e6), **profile(profiles, TWO_STAGE.name, sides["trtx"])}
+    if len(clear) < _LEAST_CLEAR or min(found.values()) < _LEAST_FOUND * len(clear):
+        raise AssertionError(f"{len(clear)} boxes have a clear margin, and these are found: {found}")

@@ -91,8 +91,8 @@ class Engine:
 class Context:
     """An engine's context, for work that is ordered on `stream`.
 
-    Once one of TensorRT-RTX has run with an empty input, it can read astray when that input is no longer empty. So each
-    set of empty inputs gets a context of its own.
+    Once TensorRT-RTX has sized a context's memory for an empty input, it reads astray when that is no longer empty.
+    So each set of empty inputs gets a context of its own.
     """
 
     def __init__(self, engine: Engine, stream: Stream, *, aside: bool = False) -> None:
