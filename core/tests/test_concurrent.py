@@ -76,6 +76,20 @@ def test_calls_overlap_up_to_the_stated_number(load, gate, threads, monkeypatch,
     assert [call.result()["y"][0] for call in calls] == [-n for n in range(6)]
 
 
+def test_a_thread_that_calls_without_a_pause_does_not_keep_another_out(load, gate, threads):
+    model, answered = load(concurrency=1), threading.Event()
+    gate.arrive = lambda: (gate.arrived.release(), answered.wait(0.002))
+
+    def is_let_through():
+        return any(model.run(given(1)) and answered.is_set() for _ in range(2000))
+
+    busy = threads.submit(is_let_through)
+    assert gate.meet(1)
+    gate.on_main = answered.set
+    model.run(given(2))
+    assert busy.result(PATIENCE)
+
+
 @pytest.mark.parametrize("number", [0, -1, 1.5, True, "many", 10**9])
 def test_a_senseless_number_is_refused(load, monkeypatch, number):
     with pytest.raises(TrtxError, match="concurrency must be a whole number from 1"):
@@ -158,7 +172,7 @@ def test_coroutines_await_calls_that_overlap_while_the_loop_goes_on(load, gate):
         gate.opened.set()
         return [*await calls, await model.submit(given(8))]
 
-    assert [outputs["y"][0] for outputs in asyncio.run(main(load()))] == [-n for n in range(9)]
+    assert [outputs["y"][0] for outputs in asyncio.run(main(load(concurrency=8)))] == [-n for n in range(9)]
 
 
 def test_a_callback_may_close_the_model(load, gate):

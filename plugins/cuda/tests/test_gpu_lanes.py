@@ -70,8 +70,10 @@ def test_threads_overlap_and_get_their_own_results(build):
         crowd(model, work)
 
 
-def test_threads_meet_the_same_new_shapes_together():
-    inputs = [image(width, (2, 16, 8, width)) for width in range(8, 28)]
+@pytest.mark.parametrize("range_", [SIZES, BATCHES], ids=["sizes", "batches"])
+def test_threads_meet_the_same_new_shapes_together(range_):
+    shapes = [(2, 16, 8, width) for width in range(8, 20)] if range_ is SIZES else [(n, *USUAL[1:]) for n in (1, 3, 4)]
+    inputs = [image(seed, shape) for seed, shape in enumerate(shapes)]
     expected, together = [trtx.reference(GRAPH, {"x": x})["y"] for x in inputs], threading.Barrier(THREADS, timeout=60)
 
     def work(thread):
@@ -79,7 +81,7 @@ def test_threads_meet_the_same_new_shapes_together():
             together.wait()
             assert np.abs(model.run({"x": x})["y"] - y).max() < 1e-4
 
-    with trtx.compile(GRAPH, shapes={"x": tuple(SIZES)}) as model, ThreadPoolExecutor(THREADS) as pool:
+    with trtx.compile(GRAPH, shapes={"x": tuple(range_)}) as model, ThreadPoolExecutor(THREADS) as pool:
         crowd(model, lambda thread: model.run({"x": image(thread)}))
         list(pool.map(work, range(THREADS)))
 

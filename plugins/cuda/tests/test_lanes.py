@@ -204,13 +204,27 @@ def test_a_fault_that_was_not_waited_for_is_told_whichever_lane_had_it(machine, 
     assert run.executable.overflowed
 
 
-def test_a_further_lane_finds_the_batch_sizes_ready(machine, holding):
-    run, sizes = machine.load("y = batched x"), []
+def test_no_batch_is_prepared_aside_once_there_is_a_further_lane(machine, holding, threads):
+    run, aside, go, sizes = machine.load("y = batched x"), threading.Event(), threading.Event(), []
+
+    def on_size(size):
+        if threading.current_thread().name == "trtx-batch":
+            aside.set()
+            assert go.wait(PATIENCE)
+
+    machine.on_size = on_size
     run(x=np.ones(100))
-    run.executable.prepare_batch()
+    assert aside.wait(PATIENCE)
+    with holding(*calls_of(run, 1, size=50)):
+        second = threads.submit(run, x=np.ones(50))
+        assert (wait([second], GLANCE).done, machine.contexts) == (set(), 2)
+        go.set()
+        assert second.result(PATIENCE)["y"].tolist() == [2] * 50
     machine.on_size = sizes.append
-    with holding(*calls_of(run, 3, size=100)):
-        assert set(sizes) == {100}
+    for size in (50, 70):
+        with holding(*calls_of(run, 2, size)):
+            pass
+    assert (lanes_of(run), set(sizes)) == (2, {50, 70})
 
 
 def test_a_model_that_is_never_idle_still_forgets_its_shapes(machine, holding, threads, monkeypatch):

@@ -30,7 +30,8 @@ from trtx._store.built import BuiltFile, is_built_file, read_built
 from trtx._store.cache import Cache
 
 PathLike = str | os.PathLike[str]
-_USUAL_CONCURRENCY, _MOST_CONCURRENCY = 8, 1024
+_USUAL_CONCURRENCY = 4  # more threads than this mostly get in each other's way at the interpreter's lock
+_MOST_CONCURRENCY = 1024
 
 
 def load(path: PathLike, *, registry: Registry | None = None) -> Graph:
@@ -86,7 +87,7 @@ def compile(
         min_subgraph_size: A group of fewer ops than this runs on the host.
         workspace: TensorRT's limit on scratch memory, in bytes or as text such as "32MiB".
         cache: False for none, or a folder. By default the variable TRTX_CACHE_DIR, else the user's cache folder.
-        concurrency: How many calls may run at once. By default the variable TRTX_CONCURRENCY, else 8.
+        concurrency: How many calls may run at once. By default the variable TRTX_CONCURRENCY, else 4.
         progress: Called with a line of text at each stage.
         registry: Plugins other than the installed ones (provisional).
     """

@@ -90,7 +90,7 @@ class Model:
         arrays, profile = self._checked(inputs, stream)
         if out is not None:
             check_out(out, self.graph.outputs)
-        return self._seats.use(self._answer, self.program.seeded(arrays, seed), profile, stream, out or {})
+        return self._seats.use(self._answer, (self.program.seeded(arrays, seed), profile, stream, out or {}))
 
     def submit(self, inputs: Mapping[str, Any], *, seed: int | None = None) -> Submitted:
         """Start a call on another thread. The `concurrent.futures.Future` of its outputs can also be awaited.
@@ -109,7 +109,7 @@ class Model:
                 )
         with needing_memory("copying the inputs of a submitted call"):
             copies = self.program.seeded({name: array.copy() for name, array in arrays.items()}, seed)
-        return self._workers.submit(partial(self._seats.use, self._answer, copies, profile, None, {}))
+        return self._workers.submit(partial(self._seats.use, self._answer, (copies, profile, None, {})))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.trtx` file, whole or not at all. It replaces no file of another kind."""
@@ -160,9 +160,8 @@ class Model:
             chosen = self._chosen = shapes, choose_profile(self.settings.profiles, arrays)
         return arrays, chosen[1]
 
-    def _answer(
-        self, seat: int, arrays: Mapping[str, Any], profile: int, stream: Any, out: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def _answer(self, seat: int, call: tuple[Mapping[str, Any], int, Any, Mapping[str, Any]]) -> dict[str, Any]:
+        arrays, profile, stream, out = call
         if self._closed:
             raise ClosedModel
         executable = self.executable

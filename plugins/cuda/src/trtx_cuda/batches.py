@@ -2,6 +2,7 @@
 
 TensorRT-RTX compiles convolutions and pools anew for each batch size, and the first run waits a second for that. So
 that run is made on another thread, in a context of its own. Meanwhile, calls are padded to a size that is ready.
+This ends once several lanes share the engine: each call then runs at its own size.
 """
 
 import logging
@@ -32,28 +33,27 @@ class Batch(NamedTuple):
 class Batches:
     """Runs an engine whose batch `may_pad`, in a `context` that meets only sizes that are ready, where it can.
 
-    Making one prepares each profile's optimal size, and its largest, which can stand in for any other. What is
-    ready holds for the engine, so a further lane finds that done.
+    Making one prepares each profile's optimal size, and its largest, which can stand in for any other.
     """
 
     def __init__(self, loaded: Loaded, context: Context, buffers: Buffers, account: Account) -> None:
         self.context, self.step = context, context.step
         self._loaded, self._buffers, self._account = loaded, buffers, account
-        self._helper: tuple[Context, Stream] | None = None
-        self._ready: set[Batch] = context.engine.ready_batches
+        self._stream = Stream(loaded.gpu, green=False)
+        self._helper = Context(context.engine, self._stream, aside=True)  # it shares the kernels that it compiles
+        self._ready: set[Batch] = set()
         self._thread: threading.Thread | None = None
         for profile, ranges in enumerate(self.step.profiles):
             if varying := [ranges[name] for name in self._varying(profile)]:
                 for size in dict.fromkeys([min(one.max[0] for one in varying), varying[0].opt[0]]):
-                    if self._takes(batch := Batch(profile, size)) and batch not in self._ready:
-                        with account.growing():
-                            if self._prepare(batch):
-                                self._ready.add(batch)
+                    with account.growing():
+                        if self._takes(batch := Batch(profile, size)) and self._prepare(batch):
+                            self._ready.add(batch)
 
     def bind(self, profile: int, shapes: Shapes) -> "BoundEngine | Padded":
         self.step.check(profile, shapes)
         sizes = {shapes[name][0] for name in self._varying(profile)}
-        if len(sizes) != 1 or not self._takes(batch := Batch(profile, min(sizes))):
+        if self.context.engine.is_shared or len(sizes) != 1 or not self._takes(batch := Batch(profile, min(sizes))):
             return self.context.bind(profile, shapes)
         ready = min((one for one in self._ready.copy() if one.profile == profile and one >= batch), default=batch)
         if ready == batch:
@@ -65,12 +65,11 @@ class Batches:
         return Padded(self, batch, ready.size, whole, outputs, nbytes, block, whole.scratch_bytes)
 
     def is_ready(self, batch: Batch) -> bool:
-        return batch in self._ready
+        return batch in self._ready or self.context.engine.is_shared
 
     def ask_for(self, batch: Batch) -> None:
         """Start to prepare it, unless another is under way. A size that matters is asked for again."""
-        is_under_way = self.context.engine.preparing.locked() or (self._thread and self._thread.is_alive())
-        if batch not in self._ready and not is_under_way:
+        if batch not in self._ready and not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(target=self._prepare_aside, args=[batch], name="trtx-batch")
             self._thread.start()
 
@@ -80,13 +79,14 @@ class Batches:
 
     def close(self) -> None:
         self.wait()
-        for part in (self.context, *(self._helper or ())):
+        for part in (self.context, self._helper, self._stream):
             part.close()
 
     def _prepare_aside(self, batch: Batch) -> None:
         try:
             with self.context.engine.preparing, self._loaded.gpu, self._account.growing():
-                self._prepare(batch)
+                if not self.context.engine.is_shared:
+                    self._prepare(batch)
         except TrtxError as error:
             _log.debug("Cannot prepare a batch of %d: %s", batch.size, error)
         finally:
@@ -95,28 +95,22 @@ class Batches:
     def _prepare(self, batch: Batch) -> bool:
         """Run once on zeros, in memory that is freed again. A failure is left for a call at this size to meet."""
         try:
-            helper, stream = self._helper = self._helper or self._new_helper()
-            bound = helper.bind(batch.profile, self._shapes(batch))
+            bound = self._helper.bind(batch.profile, self._shapes(batch))
             nbytes = self._nbytes({**bound.inputs, **bound.outputs})
             nbytes.update({self.step.status.name: 4} if self.step.status else {})
             if (total := sum(map(aligned, nbytes.values()))) > _MOST_PADDED_BYTES:
                 return False
             block = Block(self._loaded.gpu, total + scratch_room(bound.scratch_bytes))
             try:
-                pycuda.memset_d32_async(block.address, 0, total // 4, stream.raw)
-                bound.enqueue(_laid_out(nbytes, block), as_scratch(block.address + total), 0, stream)
+                pycuda.memset_d32_async(block.address, 0, total // 4, self._stream.raw)
+                bound.enqueue(_laid_out(nbytes, block), as_scratch(block.address + total), 0, self._stream)
             finally:
-                stream.raw.synchronize()
+                self._stream.raw.synchronize()
                 block.free()
         except (TrtxError, pycuda.MemoryError) as error:
             _log.debug("Cannot prepare a batch of %d: %s", batch.size, error)
             return False
         return True
-
-    def _new_helper(self) -> tuple[Context, Stream]:
-        """A context that shares the kernels which it compiles."""
-        stream = Stream(self._loaded.gpu, green=False)
-        return Context(self.context.engine, stream, aside=True), stream
 
     def _varying(self, profile: int) -> list[str]:
         return [name for name, one in self.step.profiles[profile].items() if one.min != one.max]

@@ -26,10 +26,9 @@ class Engine:
         self._config: Any = None
         self.lock = threading.RLock()
         """TensorRT-RTX crashes if two contexts meet a shape at once, so lanes take turns in it. A replay needs none."""
-        self.ready_batches: set[Any] = set()
-        """The batch sizes that any context has run, so that their kernels are compiled for all."""
         self.preparing = threading.Lock()
-        """Held while a thread prepares a further one, or a lane gets its context."""
+        """Held while batch sizes are prepared aside, in a context that does not take `lock`."""
+        self.is_shared = False
         self._runtime = trt.Runtime(logger())
         with logged_errors() as errors, tf32_override():
             self.raw: Any = self._runtime.deserialize_cuda_engine(step.plan)
@@ -41,6 +40,11 @@ class Engine:
         if is_free := self.lock.acquire(blocking=False):
             self.lock.release()
         return not is_free
+
+    def share(self) -> None:
+        """Before a further lane uses it. Nothing is then prepared aside, which crashes beside several lanes."""
+        with self.preparing:
+            self.is_shared = True
 
     def create_context(self) -> Any:
         """One whose scratch memory is lent to it."""
@@ -72,7 +76,6 @@ class Engine:
 
     def forget_shapes(self) -> None:
         """Free what TensorRT keeps for the shapes so far. The engine's contexts must have been closed."""
-        self.ready_batches.clear()
         self._config = None
         self._config = self._configure()
 
@@ -96,7 +99,7 @@ class Context:
     """
 
     def __init__(self, engine: Engine, stream: Stream, *, aside: bool = False) -> None:
-        """One that is `aside` runs only batch sizes that the lanes avoid meanwhile, and must not hold them up."""
+        """One that is `aside` runs only batch sizes that the only lane avoids meanwhile, and must not hold it up."""
         self.engine, self.step, self._stream = engine, engine.step, stream
         self.lock = nullcontext() if aside else engine.lock
         self.raw = engine.create_context()

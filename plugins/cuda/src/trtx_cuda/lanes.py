@@ -41,7 +41,7 @@ class Lanes:
 
     def run(self, call: Call) -> dict[str, Any]:
         rank = partial(_work_in_front, call.stream.handle) if call.stream and len(self.all) > 1 else None
-        results = self._seats.use(self._run, call, rank=rank, when_full=self._ask_for_lane)
+        results = self._seats.use(self._run, call, rank, self._ask_for_lane)
         return self._run_with_all_memory(call.anew()) if results is None else results
 
     def settle(self, lanes: Sequence[Lane], *, wait: bool) -> None:
@@ -120,6 +120,8 @@ class Lanes:
             with self._loaded.gpu, ExitStack() as undo:
                 if pycuda.mem_get_info()[0] < _SHARE_OF_FREE_MEMORY * max(lane.nbytes for lane in self.all):
                     raise TrtxError("The GPU has too little free memory.")
+                for engine in self._loaded.all_engines:
+                    engine.share()
                 undo.callback((lane := Lane(self._loaded, self._account)).close)
                 lane.make_contexts()
                 undo.pop_all()

@@ -42,7 +42,7 @@ class Stages:
             engine = self._loaded.engines[index]
             with engine.preparing:
                 context = Context(engine, self._stream)
-                pads = engine.step.may_pad and engine.dynamic and engine.kernels
+                pads = engine.step.may_pad and engine.dynamic and engine.kernels and not engine.is_shared
                 self._contexts[index] = Batches(self._loaded, context, self.buffers, self._account) if pads else context
         return self._contexts[index]
 
