@@ -52,7 +52,7 @@ def submit_joined(model: Model, calls: Sequence[Arrays]) -> "Future[list[Arrays]
     It fails where `Model.run` would turn to fp32 or to the host, since one call must not decide that for the others.
     """
 
-    def answer(seat: int) -> Any:
+    def answer(seat: int, calls: Sequence[Arrays]) -> Any:
         joined = (
             calls[0] if len(calls) == 1 else {name: np.concatenate([one[name] for one in calls]) for name in calls[0]}
         )
@@ -63,7 +63,7 @@ def submit_joined(model: Model, calls: Sequence[Arrays]) -> "Future[list[Arrays]
         ends = list(accumulate((len(next(iter(one.values()))) for one in calls), initial=0))
         return [{name: array[start:end] for name, array in outputs.items()} for start, end in pairwise(ends)]
 
-    return cast("Future[list[Arrays]]", model._workers.submit(partial(model._seats.use, answer)))
+    return cast("Future[list[Arrays]]", model._workers.submit(partial(model._seats.use, answer, calls)))
 
 
 def _not_empty(range_: Range) -> Range:
