@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trtx import Array, Graph, Model, TrtxError
 from trtx.ext import Range
-from trtx.tooling import SAMPLES, sample, submit_joined
+from trtx.tooling import SAMPLES, Racing, sample, submit_joined
 
 Arrays = Mapping[str, Array]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -69,6 +69,8 @@ def warm_up(model: Model, batching: Batching) -> Arrays | None:
         for inputs in made_up(model.graph, shapes):
             with suppress(TrtxError):
                 submit_joined(model, [inputs]).result()
+                if isinstance(model.executable, Racing):  # the call was padded, which calls that overlap are not
+                    model.executable.prepare_batch()
                 valid = valid or inputs
                 break
     return valid
