@@ -164,6 +164,15 @@ def test_requests_are_joined_only_if_that_changes_no_answer(name):
         assert (reason(graph, {"x": X}, vary=vary) == "") == (name in APART)
 
 
+@pytest.mark.parametrize(("axis", "is_apart"), [(0, True), (-1, False)])
+@pytest.mark.parametrize("shapes", [[(1, 2), (4, 4), (8, 8)], [(1, 2), (2, 2), (2, 2)]], ids=["a range", "pairs"])
+def test_a_batch_that_is_broadcast_along_another_axis_is_not_joined(shapes, axis, is_apart):
+    ops = [op("reduce_max", "x", "m", dim=[1]), op("elementwise_sub", {"X": "x", "Y": "m"}, "y", axis=axis)]
+    graph = Graph({"x": TensorType("float32", [-1, -1])}, ops, ["y"], {})
+    assert stays_apart(graph, {"x": X[0, :2, :2]}) == is_apart
+    assert (why_not_joined(graph, Settings.of(graph, shapes={"x": shapes})) == "") == is_apart
+
+
 def test_the_reason_names_the_op_the_input_or_the_output():
     assert reason(graph_of(MIXED["a softmax"]), {"x": X}).startswith("softmax (y) is not proven")
     assert "size of the batch" in reason(graph_of(scaled_by_size(0)), {"x": X})

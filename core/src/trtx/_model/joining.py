@@ -12,6 +12,7 @@ import numpy as np
 from trtx._errors import Unsupported
 from trtx._ir.graph import Graph
 from trtx._ir.random import KEY
+from trtx._ir.reference import OpError
 from trtx._ir.types import Array
 from trtx._model.model import Model
 from trtx._model.planning import graph_after
@@ -42,8 +43,13 @@ def why_not_joined(graph: Graph, settings: Settings, registry: Registry | None =
         places = Samples(inferred, registry, list(graph.inputs)).places
     except Unsupported as refusal:
         return str(refusal)
-    lacking = [name for name in graph.outputs if places.get(name) != Place(0, 1)]
-    return f"the first axis of its output {lacking[0]!r} is not the batch" if lacking else ""
+    if lacking := [name for name in graph.outputs if places.get(name) != Place(0, 1)]:
+        return f"the first axis of its output {lacking[0]!r} is not the batch"
+    try:
+        graph_after("infer", graph, replace(settings, profiles=tuple(map(_two_batches, filled))), registry)
+    except OpError as error:
+        return f"it does not take every size of batch, as {error}"
+    return ""
 
 
 def submit_joined(model: Model, calls: Sequence[Arrays]) -> "Future[list[Arrays]]":
@@ -68,3 +74,14 @@ def submit_joined(model: Model, calls: Sequence[Arrays]) -> "Future[list[Arrays]
 
 def _not_empty(range_: Range) -> Range:
     return Range(*((max(first, 1), *others) for first, *others in range_))
+
+
+def _two_batches(profile: Mapping[str, Range]) -> dict[str, Range]:
+    """An op that broadcasts the batch along another axis, as `[n, t] * [n]` does, can take only one of these.
+
+    Its result has the shape of one that keeps the samples apart, so nothing else tells the two from each other.
+    """
+    most = max(3, min(one.max[0] for one in profile.values()))
+    return {
+        name: Range(*((first, *one.opt[1:]) for first in (most - 1, most - 1, most))) for name, one in profile.items()
+    }
