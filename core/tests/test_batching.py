@@ -69,3 +69,11 @@ def test_nor_if_its_size_is_computed_with_or_another_axis_varies():
     assert may_pad(graph)
     assert not may_pad(Graph(graph.inputs, [*graph.ops, *sized], ["y"], graph.weights))
     assert not may_pad(graph, ((1, 2, 4, 4), (2, 2, 4, 4), (8, 2, 4, 8)))
+
+
+def test_a_batch_that_is_broadcast_along_another_axis_is_not_padded():
+    """The graph is valid for 1 and for 4 samples, and with 4 each is given the others' maxima."""
+    graph = graph_of([step("reduce_max", dim=[1, 2, 3], keep_dim=False), step("elementwise_sub", "c")])
+    shapes = {"x": [(size, 2, 4, 4) for size in (1, 4, 4)]}
+    (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
+    assert not engine.may_pad

@@ -32,7 +32,7 @@ def may_pad(body: Graph, catalog: Catalog) -> bool:
         samples = Samples(body, catalog, varying)
     except Unsupported:
         return False
-    return samples.has_windows and samples.places.keys() >= set(body.outputs)
+    return samples.has_windows and not samples.may_cross and samples.places.keys() >= set(body.outputs)
 
 
 class Samples:
@@ -42,6 +42,7 @@ class Samples:
 
     Attributes:
         places: Of each tensor that holds the batch. The others are the same for any batch, or are computed from sizes.
+        may_cross: Whether an op might broadcast the batch along another axis, as `[n, t] * [n]` does at an `n` of `t`.
     """
 
     def __init__(self, graph: Graph, catalog: Catalog, inputs: Sequence[str]) -> None:
@@ -54,7 +55,7 @@ class Samples:
         self._counting: set[str] = set()
         """The tensors that are computed from sizes, of which the batch's may be one."""
         self.places = dict.fromkeys(inputs, Place(0, 1))
-        self.has_windows = False
+        self.has_windows = self.may_cross = False
         self._follow_all(graph)
 
     def _follow_all(self, graph: Graph) -> None:
@@ -107,7 +108,16 @@ class Samples:
         if not proven:
             raise _refusal(op, "is not proven to keep the samples of a batch apart")
         self.has_windows |= isinstance(form, forms.Convolution | forms.Pool)
+        self.may_cross |= self._may_cross(sources)
         self.places.update({name: place for name, place in places.items() if place})
+
+    def _may_cross(self, sources: Sequence[str]) -> bool:
+        """Inference has tried the largest batch, so that would have to be the size of the other axis."""
+        values = {name: self._graph.values[name] for name in sources}
+        if len({(value.ndim, self.places[name].axis) for name, value in values.items()}) < 2:
+            return False
+        fixed = {size for value in values.values() for size in value.shape if isinstance(size, int) and size > 1}
+        return any(most[self.places[name].axis] in fixed for name, one in values.items() for *_, most in one.ranges)
 
     def _along_its_axes(self, op: Op, apart: Apart, held: Sequence[tuple[str, str]]) -> bool:
         by_slot = self._magnitudes.ask(op, apart.axes)
@@ -176,6 +186,7 @@ class Samples:
         inner.places = {name: self.places[one] for name, one in outer.items() if one in self.places}
         inner._counting = {name for name, one in outer.items() if one in self._counting}
         inner._follow_all(region.graph)
+        self.may_cross |= inner.may_cross
         return [inner._state(name) for name in region.results]
 
     def _state(self, name: str) -> Place | bool | None:
