@@ -296,6 +296,7 @@ def serving(served: Json) -> str:
     where = "Measured on {device} with Ray {ray} and {cores} cores, for {seconds:g} s each.".format_map(
         served["machine"]
     )
+    verdicts += [f"- {one.model} was {MISSING}." for one in SERVED if not having(served, one.model, "ways")]
     notes = [*verdicts, f"- {where} No process of the clients used more than {busiest:.2f} of a core."]
     return "\n".join([figures, "", *(textwrap.fill(note, 120, subsequent_indent="  ") for note in notes)])
 

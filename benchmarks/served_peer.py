@@ -12,8 +12,8 @@ from trtx import Array
 from trtx_serve._batches import made_up
 from trtx_serve._offers import Offer
 
-CALLS_AT_ONCE = 8
-"""As many as a model of trtx runs."""
+CALLS_AT_ONCE = 4
+"""As many as a model of trtx runs by default."""
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="measure only the models with one of these texts in their name")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"))
-    parser.add_argument("--replicas", type=int, nargs="+", default=[1, 4], help="how many to send requests to directly")
+    parser.add_argument("--replicas", type=int, nargs="+", default=[1, 6], help="how many to send requests to directly")
     parser.add_argument("--seconds", type=float, default=1, help="how long each figure is measured")
     parser.add_argument("--build", action="store_true", help="only build. A later run takes what is built")
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("serving.json"))

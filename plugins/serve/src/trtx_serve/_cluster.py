@@ -159,6 +159,7 @@ def _own_cluster(site: Site) -> Iterator[Mapping[str, str]]:
     )
     for name, value in _SPEED.items():
         os.environ.setdefault(name, value)
+    os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")  # a busy machine needs more than Ray's 5
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:  # Ray's ports take only processes that know it
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())
     os.environ.setdefault("PYTHONWARNINGS", "ignore:This API is deprecated")  # Ray's controller warns of Ray itself
@@ -219,6 +220,7 @@ def _placement(site: Site) -> tuple[str, dict[str, Any]]:
 def _application(site: Site) -> Iterator[str]:
     """A name that replaces no other's application. Serve is stopped at the end only if nobody else has a use for it."""
     from ray import serve
+    from ray.exceptions import RayActorError
     from ray.serve.context import _get_global_client
 
     if running := _get_global_client(raise_if_no_controller_running=False):
@@ -235,6 +237,8 @@ def _application(site: Site) -> Iterator[str]:
             logs = _QUIET if site.address else {**_QUIET, "log_level": "CRITICAL"}
             serve.start(http_options={"host": site.host, "port": site.port}, logging_config=logs)
         yield name
+    except RayActorError as error:
+        raise TrtxError(f"A process of Ray Serve has died, as one may on an overloaded machine: {error}") from error
     finally:
         if site.address and (running or serve.status().applications.keys() - {name}):
             serve.delete(name)
