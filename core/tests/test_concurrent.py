@@ -8,6 +8,7 @@ import signal
 import threading
 import weakref
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -116,7 +117,8 @@ def test_closing_waits_for_the_calls_that_run_or_were_submitted(load, gate, thre
 
 def test_an_interrupt_or_a_close_inside_a_call_leaves_the_model_usable(load, gate):
     model = load(concurrency=1)
-    for gate.on_main, error in ((model.close, "middle of a call"), (lambda: signal.raise_signal(signal.SIGINT), None)):
+    interrupt = partial(signal.default_int_handler, signal.SIGINT, None)  # a job in the background ignores the signal
+    for gate.on_main, error in ((model.close, "middle of a call"), (interrupt, None)):
         with pytest.raises(TrtxError if error else KeyboardInterrupt, match=error):
             model.run(given(1))
     del gate.on_main
