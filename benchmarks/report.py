@@ -278,7 +278,7 @@ def serving(served: Json) -> str:
     rows, verdicts, busiest = [], [], 0.0
     for workload, row in ((one, row) for one in SERVED for row in having(served, one.model, "ways")):
         for way, by_clients in sorted(row["ways"].items()):
-            name = way if way == "proxy" else f"{way.removeprefix('direct ')} directly"
+            name = "with `--proxy`" if way == "proxy" else way.removeprefix("direct ")
             for clients, sides in by_clients.items():
                 times = number(sides["trtx"]["per_second"] / max(sides["peer"]["per_second"], 1))
                 rows.append([title(workload), name, clients, *(cell(sides[side]) for side in SIDES), times])

@@ -37,7 +37,7 @@ from trtx_serve._service import Limits
 
 CLIENTS = (1, 8, 64)
 SIDES = ("trtx", "peer")
-PORT, DIRECT_PORT = 8000, 8100
+PORT = 8000
 MAX_BATCH = 16
 _SAMPLES = 4
 _CONTEXT = multiprocessing.get_context("spawn")
@@ -101,19 +101,18 @@ def offers_of(workload: Workload, work: Path) -> list[Offer]:
     return [replace(offer, name=f"{workload.model}-trtx"), peer]
 
 
-def run_server(workloads: Sequence[Workload], work: Path, replicas: int, ready: Event, done: Event) -> None:
+def run_server(workloads: Sequence[Workload], work: Path, site: Site, ready: Event, done: Event) -> None:
     offers = [offer for workload in workloads for offer in offers_of(workload, work)]
-    site = Site("127.0.0.1", PORT, None, os.environ["TRTX_DEVICE"], replicas, DIRECT_PORT)
     with deployed(offers, site, Limits(64 << 20, 256)):
         ready.set()
         done.wait()
 
 
 @contextmanager
-def server(workloads: Sequence[Workload], work: Path, replicas: int) -> Iterator[None]:
+def server(workloads: Sequence[Workload], work: Path, site: Site) -> Iterator[None]:
     """One for both sides and all models."""
     ready, done = _CONTEXT.Event(), _CONTEXT.Event()
-    process = _CONTEXT.Process(target=run_server, args=(workloads, work, replicas, ready, done))
+    process = _CONTEXT.Process(target=run_server, args=(workloads, work, site, ready, done))
     process.start()
     try:
         while not ready.wait(0.1):
@@ -125,8 +124,10 @@ def server(workloads: Sequence[Workload], work: Path, replicas: int) -> Iterator
         process.join()
 
 
-def measure(workload: Workload, work: Path, pool: Executor, replicas: Sequence[int], seconds: float) -> Figures:
-    """By the way in, the number of clients and the side. Each client's last answer is checked."""
+def measure(
+    workload: Workload, work: Path, pool: Executor, counts: Sequence[int], seconds: float
+) -> tuple[Figures, Figures]:
+    """The figures by the number of clients and the side, and each side's error in its clients' last answers."""
     inputs = read_arrays(_file(work, workload, ".inputs.npz"))
     ((output, right),) = read_arrays(_file(work, workload, ".reference.npz")).items()
     samples = [{name: array[at : at + 1] for name, array in inputs.items()} for at in range(_SAMPLES)]
@@ -138,19 +139,20 @@ def measure(workload: Workload, work: Path, pool: Executor, replicas: Sequence[i
         error = checked_error(side, [np.frombuffer(answer[-wanted.nbytes :], wanted.dtype)], [wanted])
         errors[side] = max(errors[side], round(error, 5))
 
-    def run(side: str, ports: Sequence[int], count: int) -> Figures:
-        clients = [Client(ports[at * len(ports) // count], requests[side][at % _SAMPLES]) for at in range(count)]
+    def run(side: str, count: int) -> Figures:
+        clients = [Client(PORT, requests[side][at % _SAMPLES]) for at in range(count)]
         return load(pool, clients, seconds, partial(check, side))
 
-    ways = {f"direct {count}": range(DIRECT_PORT, DIRECT_PORT + count) for count in sorted(replicas, reverse=True)}
     for side in SIDES:  # so that every replica has made its lanes
-        run(side, range(DIRECT_PORT, DIRECT_PORT + max(replicas)), CLIENTS[-1])
-    figures: Figures = {}
-    for way, ports in {**ways, "proxy": range(PORT, PORT + 1)}.items():
-        counts = CLIENTS if len(ports) == 1 else CLIENTS[-1:]
-        figures[way] = {str(count): {side: run(side, ports, count) for side in SIDES} for count in counts}
-        print(workload.model, way, json.dumps(figures[way]), flush=True)
-    return {"ways": figures, "errors": errors}
+        run(side, CLIENTS[-1])
+    return {str(count): {side: run(side, count) for side in SIDES} for count in counts}, errors
+
+
+def record(results: Results, workload: Workload, site: Site, figures: Figures, errors: Figures) -> None:
+    way, row = "proxy" if site.proxy else f"direct {site.replicas}", results.row(workload.model)
+    worst = {side: max(errors[side], row.get("errors", errors)[side]) for side in SIDES}
+    results.add(workload.model, {"ways": {**row.get("ways", {}), way: figures}, "errors": worst})
+    print(workload.model, way, json.dumps(figures), flush=True)
 
 
 def describe() -> Figures:
@@ -162,7 +164,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="measure only the models with one of these texts in their name")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"))
-    parser.add_argument("--replicas", type=int, nargs="+", default=[1, 6], help="how many to send requests to directly")
+    parser.add_argument("--replicas", type=int, nargs="+", default=[1, 6], help="start a server with each of these")
     parser.add_argument("--seconds", type=float, default=1, help="how long each figure is measured")
     parser.add_argument("--build", action="store_true", help="only build. A later run takes what is built")
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("serving.json"))
@@ -180,11 +182,13 @@ def main() -> None:
     with ProcessPoolExecutor(PROCESSES, _CONTEXT) as pool:
         machine = pool.submit(isolated, describe)
         list(pool.map(time.sleep, [0.1] * PROCESSES))  # so that they have all started
-        with server(workloads, work, max(arguments.replicas)):
-            print(f"Ready after {time.monotonic() - started:.0f} s", flush=True)
-            results = Results(arguments.output, {**machine.result(), "seconds": arguments.seconds}, kept=())
-            for workload in workloads:
-                results.add(workload.model, measure(workload, work, pool, arguments.replicas, arguments.seconds))
+        results = Results(arguments.output, {**machine.result(), "seconds": arguments.seconds}, kept=())
+        sites = [Site("127.0.0.1", PORT, None, "cuda", count) for count in arguments.replicas]
+        for site in (*sites, replace(sites[0], proxy=True)):
+            with server(workloads, work, site):
+                counts = CLIENTS if site == sites[0] else CLIENTS[-1:]
+                for workload in workloads:
+                    record(results, workload, site, *measure(workload, work, pool, counts, arguments.seconds))
 
 
 if __name__ == "__main__":

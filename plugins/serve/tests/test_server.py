@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import trtx
+from trtx_serve._cluster import Site
 
 BODY = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [0, 1]}]}
 INFER = "/v2/models/rows/infer"
@@ -44,9 +45,9 @@ def metric(server, name, **labels):
     return sum(float(value) for own, value in rows if all(f'{key}="{one}"' in own for key, one in labels.items()))
 
 
-def half_sent(server, port=None):
+def half_sent(server):
     """A request that is held until `finish` sends its last byte."""
-    connection, body = server.connect(port), json.dumps(BODY).encode()
+    connection, body = server.connect(), json.dumps(BODY).encode()
     connection.request("POST", INFER, body[:-1], {"Content-Length": len(body)})
     return connection
 
@@ -162,11 +163,11 @@ def test_a_replica_that_is_killed_comes_back(server):
     assert {address for _, address in listeners(server)} == {"127.0.0.1"}
 
 
-def drains(server, stop, port=None):
-    held = half_sent(server, port)
+def drains(server, stop):
+    held = half_sent(server)
     server.until(lambda: metric(server, "trtx_requests_held") == 1)
     stop()
-    server.until(lambda: server.ask(INFER, BODY, port=port)[0] == 503)
+    server.until(lambda: server.ask(INFER, BODY)[0] == 503)
     assert finish(held) == 200
     assert server.process.wait(60) == 0
     server.until(lambda: not server.processes(), 10)
@@ -175,21 +176,36 @@ def drains(server, stop, port=None):
 
 def test_sigterm_drains_and_leaves_no_process(server):
     drains(server, server.process.terminate)
+    Site("127.0.0.1", server.port, None, "simulator").check()  # the next can start at once
 
 
 @pytest.mark.slow
-def test_replicas_listen_themselves_and_ctrl_c_drains(new_server, files, shared):
+def test_the_port_is_held_before_a_replica_listens_and_only_that_port_is_open_to_others(new_server, files):
+    server = new_server().serve(files["rows"], "--host", "0.0.0.0")
+    server.until(lambda: any("gcs_server" in " ".join(one.cmdline()) for one in server.processes()))
+    with pytest.raises(trtx.TrtxError, match="already in use"):
+        Site("127.0.0.1", server.port, None, "simulator").check()
+    server.ready()
+    sockets = (own for one in server.processes() for own in one.net_connections() if not own.raddr)
+    assert {own.laddr.port for own in sockets if not own.laddr.ip.endswith("127.0.0.1")} == {server.port}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(), ("--proxy",)], ids=["directly", "through the proxy"])
+def test_replicas_share_the_requests_and_ctrl_c_drains(new_server, files, shared, flags):
     folder, server = shared / "models" / "pplcnet_textline_ori", new_server()
-    server.serve(files["rows"], folder, "--replicas", 2, "--direct-port", 20000).until(lambda: "Ready" in server.log)
-    assert [server.ask(INFER, BODY, port=port)[0] for port in (20000, 20001, server.port)] == [200] * 3
-    assert metric(server, "trtx_requests_total", model="rows") == 3
+    server.serve(files["rows"], folder, "--replicas", 2, *flags).until(lambda: "Ready" in server.log)
+    assert {server.ask(INFER, BODY)[0] for _ in range(40)} == {200}
+    counts = re.findall(r'^trtx_requests_total{.*model="rows".*} (\S+)$', server.ask("/metrics")[1].decode(), re.M)
+    assert sum(map(float, counts)) == 40
+    assert len(counts) == 2
     assert {address for _, address in listeners(server)} == {"127.0.0.1"}
     with np.load(folder / "inputs.npz") as inputs, np.load(folder / "expected.npz") as expected:
         x, (right,) = inputs["x"], expected.values()
     body = {"inputs": [{**BODY["inputs"][0], "shape": x.shape, "data": x.tolist()}]}
     (output,) = server.ask(f"/v2/models/{folder.name}/infer", body)[1]["outputs"]
     np.testing.assert_allclose(np.reshape(output["data"], output["shape"]), right, atol=1e-4)
-    drains(server, lambda: os.killpg(server.process.pid, signal.SIGINT), 20001)
+    drains(server, lambda: os.killpg(server.process.pid, signal.SIGINT))
 
 
 @pytest.mark.slow

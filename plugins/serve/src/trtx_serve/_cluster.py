@@ -30,7 +30,6 @@ _DRAIN_SECONDS = 30
 _HEALTH_SECONDS = 2
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SPARE_REQUESTS = 64  # beyond a replica's limit, so that it can itself refuse, and answer for its health
-_DIRECT_PORTS = 1000
 _OWN_LOOP = "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP"
 _SPEED = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", _OWN_LOOP: "0"}
 """A part of what RAY_SERVE_THROUGHPUT_OPTIMIZED sets. The whole would also hide what the replicas print."""
@@ -46,7 +45,16 @@ class Site:
     address: str | None
     device: str
     replicas: int = 1
-    direct_port: int | None = None
+    proxy: bool = False
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the replicas listen on the port themselves. That is a setting of a whole cluster."""
+        return not (self.proxy or self.address)
+
+    @property
+    def family(self) -> socket.AddressFamily:
+        return socket.AF_INET6 if ":" in self.host else socket.AF_INET
 
     def check(self) -> None:
         """What can be told before any model is read."""
@@ -54,8 +62,6 @@ class Site:
             raise TrtxError(
                 "--address takes the HOST:PORT of a running cluster's head, or auto. Leave it out to start one."
             )
-        if self.address and self.direct_port:
-            raise TrtxError("--direct-port is a setting of a whole cluster, so it cannot go with --address.")
         if self.address and ":" in self.device:
             raise TrtxError(f"With --address, Ray chooses the GPUs. Give --device {self.device.partition(':')[0]}.")
         if not self.address:
@@ -64,8 +70,7 @@ class Site:
     def check_port(self) -> None:
         """Ray would share the port with another server of its own kind, and say nothing."""
         try:
-            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            socket.create_server((self.host or "no host", self.port), family=family).close()
+            socket.create_server((self.host or "no host", self.port), family=self.family).close()
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
             raise TrtxError(
@@ -93,6 +98,8 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[Any]:
     with ExitStack() as stack:
         for number in _SIGNALS:
             stack.callback(signal.signal, number, signal.getsignal(number))
+        if site.is_direct:
+            stack.enter_context(_reserved(site))
         environment = stack.enter_context(_joined(site.address) if site.address else _own_cluster(site))
         import ray
 
@@ -116,16 +123,27 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[Any]:
             **placement,
         )
         try:
-            application = deployment.bind(stored, device, limits, environment)
+            listen = (site.host, site.port) if site.is_direct else None
+            application = deployment.bind(stored, device, limits, environment, listen)
             handle = ray.serve.run(application, name=name, route_prefix="/v2" if site.address else "/")
         except (RuntimeError, ray.serve.exceptions.RayServeException) as error:
             raise TrtxError(_cause(error, ray.serve.status().applications.get(name))) from error
         count = placement["num_replicas"]
-        direct = f" They listen themselves from {site.url(site.direct_port)} up." if site.direct_port else ""
-        say(f"Ready at {site.url(site.port)}, with {count} replica{'s' * (count > 1)} of {names}.{direct}")
+        say(f"Ready at {site.url(site.port)}, with {count} replica{'s' * (count > 1)} of {names}.")
         sys.stdout.flush()
         yield handle
         ray.serve.delete(name)  # it lets the last answers go out
+
+
+def _reserved(site: Site) -> socket.socket:
+    """Keeps other servers off the port while no replica listens on it."""
+    site.check_port()
+    holder = socket.socket(site.family)
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        holder.setsockopt(socket.SOL_SOCKET, option, True)
+    holder.bind((site.host, site.port))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, False)  # that was for an earlier server's connections
+    return holder
 
 
 def _import_ray() -> Any:
@@ -154,7 +172,8 @@ def _own_cluster(site: Site) -> Iterator[Mapping[str, str]]:
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0",  # a replica for cuda:N is given no GPU, and must still see them
         RAY_SERVE_ENABLE_HA_PROXY="0",  # it would listen on every interface
-        RAY_SERVE_ENABLE_DIRECT_INGRESS=str(int(bool(site.direct_port))),
+        RAY_SERVE_ENABLE_DIRECT_INGRESS=str(int(site.is_direct)),
+        RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S="0",  # the command has drained them already
         PYTHONUSERBASE=python_site.getuserbase(),
     )
     for name, value in _SPEED.items():
@@ -163,13 +182,6 @@ def _own_cluster(site: Site) -> Iterator[Mapping[str, str]]:
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:  # Ray's ports take only processes that know it
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())
     os.environ.setdefault("PYTHONWARNINGS", "ignore:This API is deprecated")  # Ray's controller warns of Ray itself
-    if site.direct_port:
-        os.environ.update(
-            RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT=str(site.direct_port),
-            RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT=str(site.direct_port + _DIRECT_PORTS),
-            RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S="0",
-            RAY_SERVE_PORT_QUARANTINE_S="0",
-        )
     ray = _import_ray()
     own_home = {"HOME": str(Path.home())}
     with tempfile.TemporaryDirectory(prefix="trtx-ray-") as home:
@@ -229,13 +241,15 @@ def _application(site: Site) -> Iterator[str]:
                 "Ray Serve already runs on this cluster, and all its applications share one address. To serve there "
                 f"too, pass --host {running.http_config.host} --port {running.http_config.port}."
             )
-    else:
+    elif not site.is_direct:
         site.check_port()
     name = f"trtx-{uuid.uuid4().hex[:8]}"
     try:
         if not running:  # a replica that fails says why, so the controller of a cluster of one's own need not
             logs = _QUIET if site.address else {**_QUIET, "log_level": "CRITICAL"}
-            serve.start(http_options={"host": site.host, "port": site.port}, logging_config=logs)
+            # Replicas take no HTTP unless there is a proxy, so an unused one listens on any free port of this machine.
+            host, port = ("127.0.0.1", 0) if site.is_direct else (site.host, site.port)
+            serve.start(http_options={"host": host, "port": port}, logging_config=logs)
         yield name
     except RayActorError as error:
         raise TrtxError(f"A process of Ray Serve has died, as one may on an overloaded machine: {error}") from error

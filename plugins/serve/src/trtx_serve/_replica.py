@@ -26,12 +26,17 @@ _CLIENT_HAS_LEFT = 499
 class Replica:
     """Ray sends it no request until it is made, and so has built and warmed up every model.
 
-    `offers` is Ray's reference to them, and `environment` holds what the cluster was started without.
+    `offers` is Ray's reference to them, and `environment` holds what the cluster was started without. With a host and
+    a port to `listen` on, it takes requests there, past Ray's proxy.
     """
 
-    def __init__(self, offers: Any, device: str, limits: Limits, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, offers: Any, device: str, limits: Limits, environment: Mapping[str, str], listen: tuple[str, int] | None
+    ) -> None:
         os.environ.update(environment)
         _keep_to_the_nodes_address()
+        if listen:
+            _share_port(*listen)
         self._context = serve.get_replica_context()
         found: list[Offer] = ray.get(offers)
         self._metrics = Metrics(self._context.replica_id.unique_id, [offer.name for offer in found])
@@ -94,3 +99,16 @@ def _keep_to_the_nodes_address() -> None:
 
     add_port, address = replica.add_port_to_grpc_server, build_address(ray.util.get_node_ip_address(), 0)
     replica.add_port_to_grpc_server = lambda server, wanted: add_port(server, address if wanted == "[::]:0" else wanted)
+
+
+def _share_port(host: str, port: int) -> None:
+    """Ray would give each replica a port of its own, and another when it is replaced. The kernel can share out one."""
+    from ray.serve._private import replica
+
+    start = replica.start_asgi_http_server
+
+    def start_there(application: Any, options: Any, **arguments: Any) -> Any:
+        options = options.model_copy(update={"host": host, "port": port})
+        return start(application, options, **{**arguments, "enable_so_reuseport": True})
+
+    replica.start_asgi_http_server = start_there

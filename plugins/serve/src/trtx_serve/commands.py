@@ -45,10 +45,9 @@ def serve(
         str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster, or auto. By default one is started.")
     ] = None,
     replicas: Annotated[int, Option(metavar="N", min=1, max=64, help="How many processes serve on each GPU.")] = 1,
-    direct_port: Annotated[
-        int | None,
-        Option(metavar="N", min=1, max=64535, help="Each replica also listens on a port of its own, from this one up."),
-    ] = None,
+    proxy: Annotated[
+        bool, Option("--proxy", help="Spread each request over the replicas, and not each connection. It is slower.")
+    ] = False,
     max_batch: MaxBatch = 16,
     max_body: Annotated[str, Option(metavar="SIZE", help="A larger request gets 413.")] = "64MiB",
     max_queue: Annotated[
@@ -71,7 +70,7 @@ def serve(
     from trtx_serve import _cluster, _offers, _service
 
     limits = _service.Limits(parse_bytes(max_body, "--max-body"), max_queue)
-    site = _cluster.Site(host.strip(), port, address, _offers.device_name(device), replicas, direct_port)
+    site = _cluster.Site(host.strip(), port, address, _offers.device_name(device), replicas, proxy)
     site.check()
     options = {"precision": precision, "keep_fp32": keep_fp32, "kernels": kernels, "workspace": workspace}
     _cluster.serve(_offers.read_offers(models, shape or (), max_batch, options), site, limits)
