@@ -166,9 +166,9 @@ def varying_shapes(folder: Path) -> dict[str, Any]:
 
 
 def new_shapes(folder: Path) -> dict[str, Any]:
-    """No shape comes twice, so only the limit on their memory stops it from growing."""
+    """No shape comes twice, so only the limit stops TensorRT's memory from growing. Fused kernels would take none."""
     os.environ["TRTX_SHAPE_MEMORY"] = "1GiB"
-    model = trtx.compile(folder, precision="fp16", shapes={"x": RANGE})
+    model = trtx.compile(folder, precision="fp16", shapes={"x": RANGE}, kernels="never")
     shapes = product(*(range(least, most + 1) for least, most in zip(RANGE[0], RANGE[2], strict=True)))
     shuffled = iter(np.random.default_rng(2).permutation(list(shapes)))
     return memory_during(NEW_SHAPES, lambda: model.run({"x": np.ones(next(shuffled), np.float32)}))

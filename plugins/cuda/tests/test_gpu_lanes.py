@@ -86,6 +86,23 @@ def test_threads_meet_the_same_new_shapes_together(range_):
         list(pool.map(work, range(THREADS)))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 6])
+def test_calls_go_on_without_a_pause_while_new_batch_sizes_are_compiled(threads):
+    """One thread is padded while another context compiles. Several made an illegal access when each lane did that."""
+    inputs = [image(size, (size, *USUAL[1:])) for size in range(1, 13)]
+    expected = [trtx.reference(GRAPH, {"x": x})["y"] for x in inputs]
+
+    def work(thread):
+        for x, y in zip(inputs, expected, strict=True):
+            for _ in range(4000 // threads):
+                assert np.abs(model.run({"x": x})["y"] - y).max() < 1e-4
+
+    shapes = {"x": (inputs[0].shape, USUAL, inputs[-1].shape)}
+    with trtx.compile(GRAPH, shapes=shapes) as model, ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, range(threads)))
+
+
 def test_threads_queue_calls_on_streams_of_their_own():
     torch = pytest.importorskip("torch")
     inputs, streams = [image(thread) for thread in range(THREADS)], [torch.cuda.Stream() for _ in range(THREADS)]
