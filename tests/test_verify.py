@@ -119,6 +119,21 @@ def test_rows_with_nearly_the_same_score_may_change_places_but_an_op_may_not_mis
     assert blamed(cli(swapped, "verify model", status=1, x=x).out).startswith("top_k_v2")
 
 
+@pytest.mark.parametrize(("type_", "order"), [("exp", [1, 0, 2, 3]), ("gather", [2, 1, 0])])
+def test_rows_that_a_fault_before_or_after_the_ranking_op_moves_are_wrong(cli, type_, order):
+    x = X.copy()
+    x[:, 0] = 0.5, 0.3, 0.9, 0.1
+    graph = ranking().with_outputs(["rows"])
+    registry = planted(type_, lambda net, y, *_, **__: net.gather(y, np.int32(order), 0), graph)
+    assert blamed(cli(registry, "verify model", status=1, x=x).out).startswith(type_)
+
+
+def test_the_best_scores_of_one_sample_may_not_stand_for_those_of_another(cli):
+    graph = chain("exp", ("top_k_v2", {"k": 5}), shape=X.shape)
+    registry = planted("exp", lambda net, y, *_: net.gather(y, np.int32([1, 0, 2, 3]), 0), graph)
+    assert blamed(cli(registry, "verify model", status=1).out).startswith("exp")
+
+
 def looping():
     steps = [("relu", "now", "a", {}), ("tanh", "a", "next", {}), ("scale", "turn", "next_turn", {"bias": 1.0})]
     ops = [Op(type_, {"X": x}, {"Out": out}, attrs) for type_, x, out, attrs in steps]

@@ -45,11 +45,11 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     if overflow:
         say(f"{overflow} So these answers come from a build in fp32.", "yellow")
     ordered, moved = goal.in_order(actual)
-    if moved:
+    if moved and _only_rounding_reorders(job, model, bound, progress):
         say(f"{counted(moved, 'row')} came in another order, as rows with nearly the same score can.")
-    worst = _mismatch(ordered, goal.right, bound)
-    if worst is None and moved and not _ranks_rightly(job, model, folder, progress):
-        return False
+        worst = _mismatch(ordered, goal.right, bound)
+    else:
+        worst = _mismatch(actual, goal.right, bound)
     if worst is None and overflow and not _is_right_in_fp16(job.fused_like(model), goal, folder, progress):
         return False
     if worst is None and not overflow and goal.logits:
@@ -65,16 +65,17 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     return worst is None
 
 
-def _ranks_rightly(job: Job, model: Model, folder: Path, progress: Progress) -> bool:
-    """On the reference's own scores, an op has no excuse for another order."""
+def _only_rounding_reorders(job: Job, model: Model, bound: float, progress: Progress) -> bool:
+    """Cut at its ranking ops, a model has no excuse for another order: each part gets the reference's own inputs."""
     with model.device.activate():
-        windows = Windows(job.fused_by("none"), progress)
-    for op in ranking_ops(windows.graph, job.registry):
-        if not op.regions and (ends := windows.ends([op])) and (judged := windows.judge([op], ends)).wrong:
-            _report_ops(windows, judged)
-            _write_case(windows, judged, model, folder)
-            return False
-    return True
+        windows = Windows(job.fused_like(model), progress)
+    ranking = ranking_ops(windows.graph, job.registry)
+    others = [op for op in windows.graph.ops if op not in ranking]
+    judged = windows.judge_apart([others, *([op] for op in ranking)])
+    ranked = windows.ends(ranking)
+    return not windows.unbuilt and not any(
+        name in ranked or judged.deviations[name].error > bound for name in judged.wrong
+    )
 
 
 def _is_right_in_fp16(job: Job, goal: Goal, folder: Path, progress: Progress) -> bool:
