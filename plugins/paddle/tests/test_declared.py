@@ -181,6 +181,27 @@ def test_a_second_start_does_not_try_the_ranges_again(beside, tmp_path, monkeypa
     assert declared_shapes(beside(hpi(x=IMAGE), ops=pool), **options) == first
 
 
+def test_ranges_that_a_limit_has_narrowed_are_tried_again_once_it_is_raised(beside, tmp_path, monkeypatch):
+    graph = beside(hpi(x=IMAGE), ops=[Op("where_index", {"Condition": "x"}, {"Out": "y"})])
+    options = {"device": open_device("simulator"), "cache": tmp_path / "cache"}
+    monkeypatch.setenv("TRTX_MAX_TENSOR_BYTES", "60000")
+    assert "raise the limit with TRTX_MAX_TENSOR_BYTES" in declared_shapes(graph, **options).notes[0]
+    monkeypatch.delenv("TRTX_MAX_TENSOR_BYTES")
+    assert shown(declared_shapes(graph, **options).ranges) == {"x": SHOWN}
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_ranges(beside, tmp_path, monkeypatch):
+    def failing(*_):
+        raise TrtxError("relu (x.out): std::bad_alloc")
+
+    options = {"device": open_device("simulator"), "cache": tmp_path / "cache"}
+    with monkeypatch.context() as patch:
+        patch.setattr("trtx._model.declared.graph_after", failing)
+        with pytest.raises(TrtxError, match="ran out of memory"):
+            declared_shapes(beside(hpi(x=IMAGE)), **options)
+    assert shown(declared_shapes(beside(hpi(x=IMAGE)), **options).ranges) == {"x": SHOWN}
+
+
 def test_trying_the_shapes_leaves_tf32_to_the_precision(folder, monkeypatch):
     monkeypatch.setattr(tf32, "_process", tf32._Process())
     monkeypatch.delenv(tf32.VARIABLE, raising=False)

@@ -8,6 +8,8 @@ from typing import Any
 from trtx._errors import TrtxError
 from trtx._ir.graph import Graph, all_ops, needed_ops
 from trtx._ir.reference import blaming
+from trtx._limits import limit
+from trtx._memory import raise_if_out_of_memory
 from trtx._model.planning import graph_after
 from trtx._net import tf32
 from trtx._plugins.registry import Registry, installed
@@ -28,6 +30,7 @@ from trtx._store.key import cache_key, environment
 
 Span = tuple[int, ...]
 """The smallest, optimal and largest size of an axis."""
+_NARROWING_LIMITS = ("ops", "tensor_bytes", "turns")
 
 
 class ShapeWarning(UserWarning):
@@ -64,7 +67,8 @@ def declared_shapes(
     if not device:
         return _runnable(declared, graph, registry)
     shelf = KernelShelf(Cache.of(cache), environment(graph, registry, device))
-    name = f"ranges {cache_key(graph, Settings.of(graph, shapes=stand_ins(graph)), {'declared': repr(declared)})}"
+    tried = {"declared": repr(declared), **{name: str(limit(name)) for name in _NARROWING_LIMITS}}
+    name = f"ranges {cache_key(graph, Settings.of(graph, shapes=stand_ins(graph)), tried)}"
     if kept := shelf.get(name):
         ranges, notes = json.loads(kept)
         return replace(declared, ranges={key: Range(*map(tuple, one)) for key, one in ranges.items()}, notes=(*notes,))
@@ -137,6 +141,7 @@ def _runnable(declared: DeclaredShapes, graph: Graph, registry: Registry) -> Dec
         try:
             graph_after("infer", graph, Settings.of(graph, shapes=ranges), registry)
         except TrtxError as error:
+            raise_if_out_of_memory(error, "trying the declared shapes", graph.weights.values())
             return error
         return None
 
