@@ -29,9 +29,12 @@ def test_the_commands_load_no_ray_and_serve_says_when_it_is_missing(monkeypatch)
         commands.serve([Path("model")])
 
 
-def test_a_port_in_use_is_named_even_if_its_owner_would_share_it():
+@pytest.mark.parametrize("host", ["127.0.0.1", "::"])
+def test_a_port_in_use_is_named_even_if_its_owner_would_share_it(host):
+    if host == "::" and not socket.has_dualstack_ipv6():
+        pytest.skip("needs IPv6")
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as other:
-        site = Site("127.0.0.1", other.getsockname()[1], None, "simulator")
+        site = Site(host, other.getsockname()[1], None, "simulator")
         with pytest.raises(TrtxError, match=f"{site.port}: Address already in use"):
             site.check()
     site.check()

@@ -69,8 +69,9 @@ class Site:
 
     def check_port(self) -> None:
         """Ray would share the port with another server of its own kind, and say nothing."""
+        both = self.host == "::" and socket.has_dualstack_ipv6()  # Ray then takes IPv4 as well
         try:
-            socket.create_server((self.host or "no host", self.port), family=self.family).close()
+            socket.create_server((self.host or "no host", self.port), family=self.family, dualstack_ipv6=both).close()
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
             raise TrtxError(
