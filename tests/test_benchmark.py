@@ -249,7 +249,7 @@ def test_the_report_holds_the_best_of_each_side_against_the_aim_for_serving():
     text = report.serving(
         {"machine": {"device": "A", "ray": "B", "cores": 1, "seconds": 1}, "rows": {"ppocr_cls": row}}
     )
-    assert "| proxy | 64 | 900 (1.0, 2.0) | 300 (1.0, 2.0) | 3.00 |" in text
+    assert "| with `--proxy` | 64 | 900 (1.0, 2.0) | 300 (1.0, 2.0) | 3.00 |" in text
     assert "1.90 times the peer's best, so the aim of 2 is **missed**" in text
 
 
