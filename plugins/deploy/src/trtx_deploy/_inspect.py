@@ -257,6 +257,10 @@ def _verdict(report: Report) -> str:
     return f"Every op is supported{hosted * bool(report['fallback_ops'])}.{weights * (not report['has_weights'])}"
 
 
+def _sampled_words(names: list[str]) -> str:
+    return f"The sizes of {', '.join(names)} are a sample that the model accepts. Give your own with --shape or --data."
+
+
 def _show_summary(report: Report) -> None:
     types = report["op_types"]
     ops = f"{counted(sum(types.values()), 'op')} of {counted(len(types), 'type')}"
@@ -264,10 +268,7 @@ def _show_summary(report: Report) -> None:
     say(f"{report['model']}: {ops}, {size_words(report['weight_bytes'])} of weights{absent}")
     _section("Inputs", [(name, _type_words(row), " or ".join(row["ranges"])) for name, row in report["inputs"].items()])
     if report["sampled"]:
-        say(
-            f"  The sizes of {', '.join(report['sampled'])} are a sample that the model accepts. Give your own with "
-            "--shape or --data."
-        )
+        say(f"  {_sampled_words(report['sampled'])}")
     bounds = {name: " or ".join(ranges) for name, ranges in report["output_ranges"].items()}
     _section("Outputs", [(name, _type_words(row), bounds.get(name, "")) for name, row in report["outputs"].items()])
     _section("Settings", [(name, _setting_words(value)) for name, value in report.get("settings", {}).items()])
@@ -287,11 +288,7 @@ def _show_summary(report: Report) -> None:
 
 def _show_graph(report: Report) -> None:
     if report["sampled"]:
-        complain(
-            "note",
-            f"The sizes of {', '.join(report['sampled'])} are a sample that the model accepts. Give your own with "
-            "--shape or --data.",
-        )
+        complain("note", _sampled_words(report["sampled"]))
     say("\n".join(report["graph"]))
     if report["unexamined_ops"]:
         complain(

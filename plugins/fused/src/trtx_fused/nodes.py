@@ -194,6 +194,10 @@ class Depthwise(Heavy):
         """Sums in fp16 take half the time. But long ones drift, and a network magnifies the errors of its early 3x3."""
         return self.weights is not None and not 9 < math.prod(self.window.sizes) <= 50
 
+    @property
+    def bytes_per_weight(self) -> int:
+        return 4 if self.in_float else 2
+
 
 @dataclass(eq=False)
 class Average(Heavy):

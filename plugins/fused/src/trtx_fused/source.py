@@ -94,7 +94,7 @@ class Source:
             start, count = ("0", str(constant.lanes)) if step.loads else (first, real)
             yield f"stage({self._shared(step, constant)}, {self.arguments.constant(constant)} + {start}, 4 * {count});"
         if isinstance(node, Depthwise) and node.weights is not None:
-            each, start = 4 if node.in_float else 2, f"{self.arguments.weights(node)} + {first}"
+            each, start = node.bytes_per_weight, f"{self.arguments.weights(node)} + {first}"
             sizes, rows = (
                 f"{math.prod(node.window.sizes)}, {each * placed.lanes}",
                 f"{each * node.lanes}, {each} * {real}",

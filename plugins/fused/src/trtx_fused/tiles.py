@@ -214,7 +214,7 @@ class Layout:
         elif isinstance(node, Dense) and weight_bytes(node, placed.lanes) <= self.tiling.staged:
             yield "weights", weight_bytes(node, placed.lanes)
         if isinstance(node, Depthwise) and node.weights is not None:
-            yield "weights", (4 if node.in_float else 2) * math.prod(node.window.sizes) * placed.lanes
+            yield "weights", node.bytes_per_weight * math.prod(node.window.sizes) * placed.lanes
         for constant in () if step.vector and step.loads else self.profiles[step].constants:
             yield constant, 4 * (constant.lanes if step.loads else placed.lanes)
 

@@ -41,7 +41,7 @@ def packed_bytes(packing: Packing) -> int:
             2 * rounded(node.lanes, 32) * rounded(node.terms, 64) if packing.panels else weight_bytes(node, node.lanes)
         )
     if isinstance(node, Depthwise):
-        return (4 if node.in_float else 2) * node.lanes * math.prod(node.window.sizes)
+        return node.bytes_per_weight * node.lanes * math.prod(node.window.sizes)
     return packed(packing).nbytes
 
 

@@ -12,6 +12,11 @@ Arrays = Mapping[str, Array]
 Shapes = Mapping[str, tuple[int, ...]]
 
 
+def is_out_of_memory(error: TrtxError) -> bool:
+    """Such a call may succeed later, so neither the request nor the device is at fault."""
+    return "out of memory" in str(error)
+
+
 @dataclass(frozen=True)
 class Batching:
     """`refusal` is why requests are not joined, or nothing if that is proven to change no answer."""

@@ -74,12 +74,11 @@ class Site:
             socket.create_server((self.host or "no host", self.port), family=self.family, dualstack_ipv6=both).close()
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
-            raise TrtxError(
-                f"Cannot listen on {self.url(self.port)}: {reason}. Give another --host or --port."
-            ) from None
+            raise TrtxError(f"Cannot listen on {self.url}: {reason}. Give another --host or --port.") from None
 
-    def url(self, port: int) -> str:
-        return f"http://[{self.host}]:{port}" if ":" in self.host else f"http://{self.host}:{port}"
+    @property
+    def url(self) -> str:
+        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
 
 
 def serve(offers: list[Offer], site: Site, limits: Limits) -> None:
@@ -130,7 +129,7 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[Any]:
         except (RuntimeError, ray.serve.exceptions.RayServeException) as error:
             raise TrtxError(_cause(error, ray.serve.status().applications.get(name))) from error
         count = placement["num_replicas"]
-        say(f"Ready at {site.url(site.port)}, with {count} replica{'s' * (count > 1)} of {names}.")
+        say(f"Ready at {site.url}, with {count} replica{'s' * (count > 1)} of {names}.")
         sys.stdout.flush()
         yield handle
         ray.serve.delete(name)  # it lets the last answers go out

@@ -7,7 +7,7 @@ from typing import Any
 
 from trtx import Model, TrtxError
 from trtx.tooling import choose_profile, submit_joined
-from trtx_serve._batches import Arrays
+from trtx_serve._batches import Arrays, is_out_of_memory
 from trtx_serve._offers import Offer
 
 Handler = Callable[[list[Arrays]], Awaitable[list[Arrays | None]]]
@@ -66,7 +66,7 @@ class Served:
         try:
             return await self._model.submit(request)
         except TrtxError as error:
-            if "out of memory" in str(error):
+            if is_out_of_memory(error):
                 raise MemoryError(str(error)) from error
             await self._check_device()
             raise
@@ -77,6 +77,6 @@ class Served:
             if self._probe is not None:
                 await self._model.submit(self._probe)
         except TrtxError as error:
-            if "out of memory" not in str(error):  # that passes
+            if not is_out_of_memory(error):
                 self.fault = str(error)
                 raise DeviceFault(self.fault) from error

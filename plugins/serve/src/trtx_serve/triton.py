@@ -12,7 +12,7 @@ import triton_python_backend_utils as backend
 import trtx
 from trtx import TrtxError
 from trtx.tooling import choose_profile, device_for_gpu, submit_joined, why_not_joined
-from trtx_serve._batches import Arrays, Batching, warm_up
+from trtx_serve._batches import Arrays, Batching, is_out_of_memory, warm_up
 
 
 class TritonPythonModel:
@@ -60,7 +60,7 @@ class TritonPythonModel:
         try:
             outputs = outputs or self._model.run(inputs)
         except TrtxError as error:
-            code = backend.TritonError.UNAVAILABLE if "out of memory" in str(error) else backend.TritonError.INVALID_ARG
+            code = backend.TritonError.UNAVAILABLE if is_out_of_memory(error) else backend.TritonError.INVALID_ARG
             return backend.InferenceResponse(error=backend.TritonError(str(error), code))
         tensors = [
             backend.Tensor(name, np.ascontiguousarray(outputs[name])) for name in request.requested_output_names()
