@@ -104,7 +104,7 @@ WORKLOADS = [
 ]
 TWO_STAGE = Workload("faster_rcnn", (1, 3, 800, 1344))
 """It has a measure of its own, in two_stage.py."""
-SERVED = [Workload("ppocr_cls", (1, 3, 48, 192)), Workload("ernie_base", (1, 128))]
+SERVED = [Workload("ppocr_cls", (1, 3, 48, 192)), Workload("ernie_base", (1, 128), exported=True)]
 """What one request holds in serving.py."""
 BY_NAME = {workload.name: workload for workload in WORKLOADS}
 COLD = ["ppocrv5_mobile_rec-6", "densenet121-1", "ernie_base-8"]
