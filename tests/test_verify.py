@@ -113,10 +113,12 @@ def test_rows_with_nearly_the_same_score_may_change_places_but_an_op_may_not_mis
     x[:, 0] = 0.5, 0.5 + 1e-6, 0.9, 0.1
     nudged = planted("exp", lambda net, y, *_: y + net.constant(np.float32([1e-5, 0, 0, 0])), ranking())
     assert "2 rows came in another order" in cli(nudged, "verify model", status=0, x=x).out
+    assert "within 0.0001" in cli(nudged, "build model -o model.trtx --max-error 1e-4", status=0, x=x).out
     swapped = planted(
         "top_k_v2", lambda net, ys, *_, **__: [net.gather(y, np.int32([1, 0, 2]), 0) for y in ys], ranking()
     )
     assert blamed(cli(swapped, "verify model", status=1, x=x).out).startswith("top_k_v2")
+    assert "cannot be reached" in cli(swapped, "build model -o model.trtx --max-error 1e-4", status=2, x=x).err
 
 
 @pytest.mark.parametrize(("type_", "order"), [("exp", [1, 0, 2, 3]), ("gather", [2, 1, 0])])
@@ -126,6 +128,7 @@ def test_rows_that_a_fault_before_or_after_the_ranking_op_moves_are_wrong(cli, t
     graph = ranking().with_outputs(["rows"])
     registry = planted(type_, lambda net, y, *_, **__: net.gather(y, np.int32(order), 0), graph)
     assert blamed(cli(registry, "verify model", status=1, x=x).out).startswith(type_)
+    assert "is not within" in cli(registry, "build model -o model.trtx", status=0, x=x).out
 
 
 def test_the_best_scores_of_one_sample_may_not_stand_for_those_of_another(cli):

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import trtx
-from trtx import Array, TrtxError
+from trtx import Array, Model, TrtxError
 from trtx.ext import Device, Program, is_rtx
 from trtx.tooling import needing_memory
+from trtx_deploy._bare import BarePlan
 from trtx_deploy._error import check_comparable, outside_range, relative_error
 from trtx_deploy._job import Job
-from trtx_deploy._order import in_order, ranked_outputs
+from trtx_deploy._order import in_order, ranked_outputs, ranking_ops
 from trtx_deploy._progress import Progress
 from trtx_deploy._shortfall import explained_error
+from trtx_deploy._windows import Windows
 
 _BOUNDS = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "bf16": 1e-1}
 
@@ -43,15 +45,29 @@ class Goal:
             bound = max(bound, float(f"{explained_error(graph, data, right, job.registry):.2g}"))
         return cls(bound, right, logits, ranked_outputs(job.graph, job.registry))
 
-    def in_order(self, actual: Mapping[str, Array]) -> tuple[Mapping[str, Array], int]:
-        """The results, with their rows in the reference's order if the bound needs that, and how many moved."""
-        if (
-            self.ranked
-            and not self._is_met(actual)
-            and self._is_met((found := in_order(actual, self.right, self.ranked))[0])
-        ):
-            return found
+    def in_order(
+        self, actual: Mapping[str, Array], job: Job, built: Model | BarePlan, progress: Progress
+    ) -> tuple[Mapping[str, Array], int]:
+        """A build's results, with the rows that only rounding has moved put back, and how many those are."""
+        if self.ranked and not self._is_met(actual):
+            ordered, moved = in_order(actual, self.right, self.ranked)
+            if self._is_met(ordered) and self._only_rounding_reorders(
+                job.fused_like(built.program), built.device, progress
+            ):
+                return ordered, moved
         return actual, 0
+
+    def _only_rounding_reorders(self, job: Job, device: Device, progress: Progress) -> bool:
+        """Cut at its ranking ops, a model has no excuse for another order: each part gets the reference's inputs."""
+        with device.activate():
+            windows = Windows(job, progress)
+        ranking = ranking_ops(windows.graph, job.registry)
+        others = [op for op in windows.graph.ops if op not in ranking]
+        judged = windows.judge_apart([others, *([op] for op in ranking)])
+        ranked = windows.ends(ranking)
+        return not windows.unbuilt and not any(
+            name in ranked or judged.deviations[name].error > self.bound for name in judged.wrong
+        )
 
     def _is_met(self, actual: Mapping[str, Array]) -> bool:
         return all(

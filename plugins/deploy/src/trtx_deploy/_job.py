@@ -10,7 +10,7 @@ from typing import Any
 
 import trtx
 from trtx import Array, Graph, Model, TrtxError
-from trtx.ext import Outline, Range, Registry, Settings, installed, open_device
+from trtx.ext import Outline, Program, Range, Registry, Settings, installed, open_device
 from trtx.tooling import (
     BuiltFile,
     Fusing,
@@ -69,9 +69,9 @@ class Job:
     def with_options(self, **options: Any) -> "Job":
         return replace(self, options={**self.options, **options})
 
-    def fused_like(self, model: Model) -> "Job":
+    def fused_like(self, program: Program) -> "Job":
         """For a trial, which is not worth measuring: fused with guesses if the model is fused, and else not at all."""
-        return self.fused_by("guessed" if model.program.fused else "none")
+        return self.fused_by("guessed" if program.fused else "none")
 
     def fused_by(self, fusing: Fusing) -> "Job":
         return replace(self, fusing=fusing)

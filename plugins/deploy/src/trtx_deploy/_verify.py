@@ -16,7 +16,6 @@ from trtx_deploy._error import outside_range, relative_error
 from trtx_deploy._goal import Goal, bound_of, require_something_to_check
 from trtx_deploy._job import Job
 from trtx_deploy._locate import locate
-from trtx_deploy._order import ranking_ops
 from trtx_deploy._progress import Progress, timed_progress
 from trtx_deploy._ranges import Ranges, with_finite_data
 from trtx_deploy._windows import Deviation, Judged, Windows
@@ -44,17 +43,15 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
         say(f"These ops ran as their NumPy references, so they are not checked: {types}.")
     if overflow:
         say(f"{overflow} So these answers come from a build in fp32.", "yellow")
-    ordered, moved = goal.in_order(actual)
-    if moved and _only_rounding_reorders(job, model, bound, progress):
+    ordered, moved = goal.in_order(actual, job, model, progress)
+    if moved:
         say(f"{counted(moved, 'row')} came in another order, as rows with nearly the same score can.")
-        worst = _mismatch(ordered, goal.right, bound)
-    else:
-        worst = _mismatch(actual, goal.right, bound)
-    if worst is None and overflow and not _is_right_in_fp16(job.fused_like(model), goal, folder, progress):
+    worst = _mismatch(ordered, goal.right, bound)
+    if worst is None and overflow and not _is_right_in_fp16(job.fused_like(model.program), goal, folder, progress):
         return False
     if worst is None and not overflow and goal.logits:
         say("The last op saturates, as a sigmoid does, which can hide a fault. So the tensor before it is checked too:")
-        job = job.with_graph(job.graph.with_outputs(goal.logits)).fused_like(model)
+        job = job.with_graph(job.graph.with_outputs(goal.logits)).fused_like(model.program)
         with quiet_fallbacks(), job.model(progress) as model:
             actual = raw_results(job, model)
         worst = _mismatch(actual, goal.right, bound)
@@ -63,19 +60,6 @@ def verify(job: Job, max_error: float | None, folder: Path) -> bool:
     else:
         _diagnose(job.with_options(precision="fp32") if overflow else job, model, actual, worst, folder, progress)
     return worst is None
-
-
-def _only_rounding_reorders(job: Job, model: Model, bound: float, progress: Progress) -> bool:
-    """Cut at its ranking ops, a model has no excuse for another order: each part gets the reference's own inputs."""
-    with model.device.activate():
-        windows = Windows(job.fused_like(model), progress)
-    ranking = ranking_ops(windows.graph, job.registry)
-    others = [op for op in windows.graph.ops if op not in ranking]
-    judged = windows.judge_apart([others, *([op] for op in ranking)])
-    ranked = windows.ends(ranking)
-    return not windows.unbuilt and not any(
-        name in ranked or judged.deviations[name].error > bound for name in judged.wrong
-    )
 
 
 def _is_right_in_fp16(job: Job, goal: Goal, folder: Path, progress: Progress) -> bool:

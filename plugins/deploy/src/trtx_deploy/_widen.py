@@ -144,31 +144,30 @@ class Search:
     def _measure(self, job: Job, built: Model | BarePlan, *, whole: bool) -> Measured:
         """Unless `whole`, it stops at outputs that are beyond the bound, since the logits take another build."""
         logits, data = self.goal.logits, job.fitting_data()
+
+        def errors_of(results: Mapping[str, Array]) -> dict[str, float]:
+            ordered, _ = self.goal.in_order(results, job, built, self._progress)
+            return {name: relative_error(values, self.goal.right[name]) for name, values in ordered.items()}
+
         try:
             with not_on_the_host("there is nothing to compare"):
-                errors = self._errors(own_results(built, data))
+                errors = errors_of(own_results(built, data))
             if not whole and not self._is_within(Measured(errors)):
                 return Measured(errors)
             if isinstance(built, Model) and logits:
-                before = job.with_graph(job.graph.with_outputs(logits)).fused_like(built)
+                before = job.with_graph(job.graph.with_outputs(logits)).fused_like(built.program)
                 if is_plain := built is self.built:
                     self._progress("Checking the tensor before the last op, which saturates")
                 with quiet_fallbacks(), before.model(cache=is_plain) as model:
-                    errors.update(self._errors(raw_results(before, model)))
+                    errors.update(errors_of(raw_results(before, model)))
             elif isinstance(built, BarePlan) and (logits or job.settings.precision == "fp16"):
                 # The plan cannot tell of an overflow, so the same layers run once more with checks.
                 both = job.with_graph(job.graph.with_outputs([*job.graph.outputs, *logits]))
                 checked = Direct(both.with_options(kernels="never"), checked=True)
-                errors = {**self._errors(own_results(checked, data)), **errors}
+                errors = {**errors_of(own_results(checked, data)), **errors}
         except Overflow:
             return _OVERFLOWED
         return Measured(errors)
-
-    def _errors(self, actual: Mapping[str, Array]) -> dict[str, float]:
-        return {
-            name: relative_error(values, self.goal.right[name])
-            for name, values in self.goal.in_order(actual)[0].items()
-        }
 
     def _is_within(self, measured: Measured) -> bool:
         within = (error <= self._bounds.get(name, self.goal.bound) for name, error in measured.errors.items())
