@@ -11,6 +11,8 @@ from trtx._program.settings import Profile
 
 
 def check_names(given: Mapping[str, Any], inputs: Mapping[str, TensorType]) -> None:
+    if isinstance(given, dict) and given.keys() == inputs.keys():
+        return
     expected = ", ".join(f"{name} ({type_})" for name, type_ in inputs.items()) or "none"
     if not isinstance(given, Mapping):
         raise TrtxError(f"Inputs must be a dict of arrays by name, not {type(given).__name__}. Inputs: {expected}.")

@@ -144,8 +144,7 @@ class Model:
     def _checked(self, inputs: Mapping[str, Any], stream: Any) -> tuple[dict[str, Any], int]:
         """The inputs as an executable takes them, and the profile that holds them."""
         declared = self.graph.inputs
-        if not isinstance(inputs, dict) or inputs.keys() != declared.keys():
-            check_names(inputs, declared)
+        check_names(inputs, declared)
         arrays = {}
         for name, type_ in declared.items():
             adopted = self.device.adopt(inputs[name], stream)

@@ -31,8 +31,9 @@ _HEALTH_SECONDS = 2
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SPARE_REQUESTS = 64  # beyond a replica's limit, so that it can itself refuse, and answer for its health
 _OWN_LOOP = "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP"
-_SPEED = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", _OWN_LOOP: "0"}
-"""A part of what RAY_SERVE_THROUGHPUT_OPTIMIZED sets. The whole would also hide what the replicas print."""
+_ONE_LOOP = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", _OWN_LOOP: "0"}
+"""A replica's queues are then on the event loop of its HTTP server. RAY_SERVE_THROUGHPUT_OPTIMIZED sets these too, but
+would also hide what the replicas print."""
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 
@@ -175,9 +176,8 @@ def _own_cluster(site: Site) -> Iterator[Mapping[str, str]]:
         RAY_SERVE_ENABLE_DIRECT_INGRESS=str(int(site.is_direct)),
         RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S="0",  # the command has drained them already
         PYTHONUSERBASE=python_site.getuserbase(),
+        **_ONE_LOOP,
     )
-    for name, value in _SPEED.items():
-        os.environ.setdefault(name, value)
     os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")  # a busy machine needs more than Ray's 5
     if "RAY_AUTH_TOKEN_PATH" not in os.environ:  # Ray's ports take only processes that know it
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())

@@ -1,6 +1,7 @@
 """The process that Ray Serve keeps on each GPU. It holds every model, and takes its requests from HTTP."""
 
 import os
+import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import ray
 from ray import serve
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trtx import TrtxError
 from trtx.tooling import complain
@@ -36,7 +38,7 @@ class Replica:
         os.environ.update(environment)
         _keep_to_the_nodes_address()
         if listen:
-            _share_port(*listen)
+            _share_port(*listen, self._answer_directly)
         self._context = serve.get_replica_context()
         found: list[Offer] = ray.get(offers)
         self._metrics = Metrics(self._context.replica_id.unique_id, [offer.name for offer in found])
@@ -52,6 +54,15 @@ class Replica:
         except ClientDisconnect:
             reply = Reply(_CLIENT_HAS_LEFT, b"")
         return Response(reply.body, reply.status, reply.headers)
+
+    async def _answer_directly(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":  # a WebSocket that gets no answer is refused
+            try:
+                response = await self(Request(scope, receive))
+            except Exception:
+                traceback.print_exc()  # the HTTP server answers 500, but Ray has silenced its log
+                raise
+            await response(scope, receive, send)
 
     async def drain(self) -> None:
         await self._service.drain()
@@ -101,13 +112,17 @@ def _keep_to_the_nodes_address() -> None:
     replica.add_port_to_grpc_server = lambda server, wanted: add_port(server, address if wanted == "[::]:0" else wanted)
 
 
-def _share_port(host: str, port: int) -> None:
-    """Ray would give each replica a port of its own, and another when it is replaced. The kernel can share out one."""
+def _share_port(host: str, port: int, application: ASGIApp) -> None:
+    """Ray would give each replica a port of its own, and another when it is replaced. The kernel can share out one.
+
+    Ray's HTTP server then hands each request straight to the `application`. Ray's own accounts of a request cost more
+    than all else that is done for it, and the service has limits and metrics of its own.
+    """
     from ray.serve._private import replica
 
     start = replica.start_asgi_http_server
 
-    def start_there(application: Any, options: Any, **arguments: Any) -> Any:
+    def start_there(rays_own: ASGIApp, options: Any, **arguments: Any) -> Any:
         options = options.model_copy(update={"host": host, "port": port})
         return start(application, options, **{**arguments, "enable_so_reuseport": True})
 
