@@ -3,11 +3,15 @@
 import functools
 import shutil
 import statistics
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from generated import BLOCKS, Network, network, tangle
 from on_cpu import Machine
 from proving import Proof
+
+from trtx import Graph, Op, TensorType
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 QUICK, TANGLES = len(BLOCKS), 8
@@ -97,6 +101,28 @@ def test_a_piped_product_goes_round_its_ring_many_times(fed):
     wanted = f"FED = {int(fed)};"
     seed = next(seed for seed in range(200) if wanted in Proof(net, seed).fusions[0].plan["texts"][-1])
     assert "piped_dense" in check_whole(net, seed)
+
+
+def test_the_product_between_two_layers_of_an_lstm_is_fused_over_a_range():
+    """Its input's sizes come from a kernel's rule. In an engine it made each new shape wait for TensorRT."""
+    rng = np.random.default_rng(0)
+    weights = {f"w{at}": rng.normal(0, 0.3, (32, 8) if at < 4 else 32).astype("float32") for at in range(8)}
+    inputs = {"Input": "x", "PreState": ["zeros", "zeros"], "WeightList": list(weights)}
+    attrs = {"mode": "LSTM", "input_size": 8, "hidden_size": 8, "num_layers": 2, "is_test": True}
+    zeros = {"shape": [2, -1, 8], "value": 0.0, "input_dim_idx": 1, "output_dim_idx": 1}
+    ops = [
+        Op("fill_constant_batch_size_like", {"Input": "x"}, {"Out": "zeros"}, zeros),
+        Op("rnn", inputs, {"Out": "y"}, attrs),
+    ]
+    shapes = [(2, 1, 8), (5, 2, 8), (9, 3, 8)]
+    draft = SimpleNamespace(
+        graph=lambda: Graph({"x": TensorType("float32", [-1, -1, 8])}, ops, ["y"], weights),
+        ranges={"x": shapes},
+        feeds=lambda: [{"x": rng.normal(size=shape).astype("float32")} for shape in shapes],
+    )
+    proof = Proof(draft)
+    assert [op.type for fusion in proof.fusions for op in fusion.ops].count("matmul_v2") == 2
+    proof.check(Machine(proof.fusions))
 
 
 def test_most_of_those_blocks_are_fused():

@@ -189,13 +189,7 @@ class Lifter:
 
     def _input(self, op: Op, name: str, axis: int | None) -> View:
         value = self._values[name]
-        if (
-            value.dtype.name not in INPUT_TYPES
-            or value.elements is not None
-            or value.guarded
-            or value.by_data
-            or 0 in value.min_shape
-        ):
+        if value.dtype.name not in INPUT_TYPES or value.elements is not None or value.by_data or 0 in value.min_shape:
             raise Unfit("its input is of another type, is constant, or may be empty")
         if axis is None or not 2 <= value.ndim <= 4 or (axis := axis % value.ndim) not in (1, value.ndim - 1):
             raise Unfit("its input is no batch of images or sequences")
