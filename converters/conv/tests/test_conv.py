@@ -148,3 +148,30 @@ def test_rounding_a_filter_adds_little_offset_on_a_bright_background(type_, inpu
     x = np.full((1, 64 if inputs == 1 else inputs, 6, 6), 256, FLOAT)
     graph = convolution(type_, x.shape, {"Filter": weights}, groups=x.shape[1] // inputs)
     assert np.sqrt(np.square(on_simulator(graph, x, precision)).mean()) < error
+
+
+@pytest.mark.parametrize("constant", [True, False], ids=["weights", "a filter as an input"])
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"), [(2, 8, 16), (3, 4, 5), (2, 16, 2), (4, 1, 3), (5, 1, 1), (1, 16, 16), (1, 24, 3)]
+)
+def test_no_dynamic_layer_has_narrow_groups(monkeypatch, groups, inputs, outputs, constant):
+    """TensorRT-RTX 1.6 gets those wrong at some sizes. In fp32 the pieces of a plain convolution are groups too."""
+    for module in ("narrow_groups", "pieces"):
+        monkeypatch.setattr(f"trtx_conv.{module}.is_rtx", lambda: True)
+    rng, shape = np.random.default_rng(0), (2, groups * inputs, 4, 5)
+    weights = {"Filter": rng.normal(size=(groups * outputs, inputs, 3, 3)), "Bias": rng.normal(size=groups * outputs)}
+    graph = convolution("conv2d", (-1, *shape[1:]), weights, groups=groups, paddings=[1, 1])
+    feed, shapes = {"x": rng.standard_normal(shape, FLOAT)}, {"x": ((1, *shape[1:]), shape, shape)}
+    if not constant:
+        feed["Filter"] = graph.weights["Filter"]
+        types = {**graph.inputs, "Filter": TensorType(FLOAT, feed["Filter"].shape)}
+        graph = Graph(types, graph.ops, ["y"], {"Bias": graph.weights["Bias"]})
+    with trtx.compile(graph, shapes=shapes, device="simulator", fallback="error") as model:
+        np.testing.assert_allclose(model.run(feed)["y"], trtx.reference(graph, feed)["y"], atol=1e-4)
+    (engine,) = plan(graph, Settings.of(graph, shapes=shapes)).engines
+    layers = [layer for layer in engine.network.raw if layer.type == trt.LayerType.CONVOLUTION]
+    assert layers
+    for layer in layers:
+        layer.__class__ = trt.IConvolutionLayer
+        widths = [tensor.shape[1] // layer.num_groups for tensor in (layer.get_input(0), layer.get_output(0))]
+        assert layer.num_groups == 1 or widths == [1, 1] or min(widths) >= 16

@@ -89,7 +89,7 @@ def test_threads_meet_the_same_new_shapes_together(range_):
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 6])
 def test_calls_go_on_without_a_pause_while_new_batch_sizes_are_compiled(threads):
-    """One thread is padded while another context compiles. Several made an illegal access when each lane did that."""
+    """One thread is padded while another context compiles. Several take turns at compiling."""
     inputs = [image(size, (size, *USUAL[1:])) for size in range(1, 13)]
     expected = [trtx.reference(GRAPH, {"x": x})["y"] for x in inputs]
 

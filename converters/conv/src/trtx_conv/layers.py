@@ -9,7 +9,7 @@ import numpy as np
 
 from trtx import Net, Size, Tensor, trt
 from trtx.ext import BFLOAT16, balance_filter
-from trtx_conv import any_filter, any_shape, pieces
+from trtx_conv import any_filter, any_shape, narrow_groups, pieces
 from trtx_conv.geometry import (
     BAD_EXTRA,
     TOO_SMALL,
@@ -59,6 +59,8 @@ def convolve(
     def layer(x: Tensor, filter: Tensor, groups: int, bias: Tensor | None = None) -> Tensor:
         if as_product:
             return any_shape.pointwise(net, x, filter, bias, axes)
+        if narrow_groups.is_wanted(x, filter, groups):
+            return _biased(narrow_groups.convolve(x, filter, groups, layer), bias)
         return _add(
             net, net.raw.add_convolution_nd, x, filter, bias, filter.shape[0], axes, num_groups=groups, **padding
         )

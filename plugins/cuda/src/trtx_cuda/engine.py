@@ -42,7 +42,7 @@ class Engine:
         return not is_free
 
     def share(self) -> None:
-        """Before a further lane uses it. Nothing is then prepared aside, which crashes beside several lanes."""
+        """Before a further lane uses it. Nothing is then prepared aside, which is proven only beside one lane."""
         with self.preparing:
             self.is_shared = True
 
