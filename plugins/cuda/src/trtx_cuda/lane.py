@@ -149,13 +149,13 @@ class Lane:
         stage, placements = self.stages.at(start, call)
         if call.gpu_outputs:
             self._give_addresses(stage, call)
-        is_new = stage.dynamic and not placements
+        is_new = not placements
         placement = self.stages.place(stage, placements, call)
         layout, report = placement.layout, stage.report
-        for copy in layout.uploads:
-            self.transfers.upload(call.arrays[copy.name], copy)
+        for copy in layout.uploads:  # the first call at a shape has enough else to prepare
+            self.transfers.upload(call.arrays[copy.name], copy, may_pin=not is_new)
         try:
-            if is_new:
+            if is_new and stage.dynamic:
                 met = start, call.profile, self.loaded.stretches[start].sizes(call.shapes)
                 is_counted = call.met_new_shape or met in self.loaded.shapes_met
                 self.loaded.shapes_met.add(met)

@@ -37,21 +37,21 @@ class Transfers:
         self._threads = ThreadPoolExecutor(_MOST_HELPERS, "trtx-upload")
         self._outputs = HostPool(gpu)
 
-    def upload(self, array: Array, copy: Copy) -> None:
+    def upload(self, array: Array, copy: Copy, *, may_pin: bool = True) -> None:
+        """Pinning is slow, so a call pins one more segment at most, and the driver stages the rest."""
         name, address, nbytes, _, dtype = copy
         source = np.asarray(array, dtype, "C")
         if nbytes >= _THREADED_BYTES:
-            self._upload_in_chunks(name, as_bytes(source), address)
+            segments = self._staging[name]
+            if may_pin and len(segments) * _SEGMENT_BYTES < nbytes:
+                segments.append(Block(self._gpu, _SEGMENT_BYTES, pinned=True))
+            self._upload_in_chunks(segments, as_bytes(source), address)
         elif nbytes:  # the driver stages it in chunks, faster than one NumPy copy
             # Python's buffers have no format for a type such as bfloat16.
             pycuda.memcpy_htod_async(address, as_bytes(source) if dtype.kind == "V" else source, self._stream.raw)
 
-    def _upload_in_chunks(self, name: str, source: Array, address: int) -> None:
-        """Pinning is slow, so a call pins one more segment at most, and the driver stages the rest."""
-        segments, raw = self._staging[name], self._stream.raw
-        if len(segments) * _SEGMENT_BYTES < source.size:
-            segments.append(Block(self._gpu, _SEGMENT_BYTES, pinned=True))
-        staged = min(len(segments) * _SEGMENT_BYTES, source.size)
+    def _upload_in_chunks(self, segments: list[Block], source: Array, address: int) -> None:
+        raw, staged = self._stream.raw, min(len(segments) * _SEGMENT_BYTES, source.size)
         starts = iter(range(0, staged, _CHUNK_BYTES))
 
         def send() -> None:
