@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from generated import BLOCKS, Network, network, tangle
 from on_cpu import Machine
-from proving import Proof
+from proving import Proof, check_outputs
 
-from trtx import Graph, Op, TensorType
+from trtx import Graph, Op, Region, TensorType
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 QUICK, TANGLES = len(BLOCKS), 8
@@ -123,6 +123,32 @@ def test_the_product_between_two_layers_of_an_lstm_is_fused_over_a_range():
     proof = Proof(draft)
     assert [op.type for fusion in proof.fusions for op in fusion.ops].count("matmul_v2") == 2
     proof.check(Machine(proof.fusions))
+
+
+def test_a_result_that_is_only_guarded_does_not_get_the_sizes_of_another_input():
+    """Nothing is known of one side's result. It has one sample here, and the other side's would have three."""
+    rng = np.random.default_rng(0)
+    unknown = [
+        Op("slice", {"Input": "x"}, {"Out": "first"}, {"axes": [0], "starts": [0], "ends": [1]}),
+        Op("masked_select", {"X": "sizes", "Mask": "mask"}, {"Y": "shape"}),
+        Op("reshape2", {"X": "first", "Shape": "shape"}, {"Out": "b"}, {"shape": []}),
+    ]
+    sides = {
+        "then": Region.of((), [Op("tanh", {"X": "x"}, {"Out": "a"})], ["a"]),
+        "otherwise": Region.of((), unknown, ["b"]),
+    }
+    ops = [
+        Op("if", {"Cond": "go"}, {"Out": "y"}, {}, sides),
+        *(Op("matmul_v2", {"X": name, "Y": "w"}, {"Out": f"{name}w"}) for name in "xy"),
+    ]
+    feed = {"x": rng.standard_normal((3, 4, 8), "float32"), "go": np.array([False]), "mask": np.arange(4) < 3}
+    types = {name: TensorType.of(array) for name, array in feed.items()} | {"x": TensorType("float32", [-1, -1, 8])}
+    weights = {"sizes": np.int32([1, -1, 8, 1]), "w": rng.standard_normal((8, 8), "float32")}
+    graph = Graph(types, ops, ["xw", "yw"], weights)
+    proof = Proof(SimpleNamespace(graph=lambda: graph, ranges={"x": [(1, 2, 8), (2, 3, 8), (4, 5, 8)]}))
+    found = {name: one for outputs, _ in proof.run(Machine(proof.fusions), feed) for name, one in outputs.items()}
+    assert [one.shape[0] for one in found.values()] in ([3, 1], [1, 3])
+    check_outputs(proof.graph, feed, found, proof.registry)
 
 
 def test_most_of_those_blocks_are_fused():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -173,7 +174,7 @@ class Flow:
     def _either(self, name: str, condition: Symbolic | None, a: Value | None, b: Value | None) -> Value | None:
         """Where nothing is known of one side's result, it is taken to be like the other's, which each call checks."""
         if not a or not b:
-            return replace(known, guarded=True) if (known := a or b) else None
+            return self._guarded_like(name, a or b)
         shape = []
         for axis, pair in enumerate(zip(a.shape, b.shape, strict=True)):
             if pair[0] == pair[1] or (condition and not any(map(sizes.from_data, (condition, *pair)))):
@@ -182,6 +183,19 @@ class Flow:
                 lows, highs = zip(*map(sizes.bounds_of, pair), strict=True)
                 shape.append(self._by_data(f"{name}[{axis}]", pair, max(min(lows), 0), min(max(highs), LARGEST)))
         return Value(a.dtype, tuple(shape), layout=a.layout)
+
+    def _guarded_like(self, name: str, other: Value | None) -> Value | None:
+        """A guard checks only the bounds of a size, so that must not pass for equal to the other's."""
+
+        def own(axis: int, size: Dim) -> Dim:
+            if not isinstance(size, Symbolic):
+                return size
+            bounds = size.bounds if size.bounded else None
+            return self._context.symbols.new(f"{name}[{axis}]", size.samples.tolist(), bounds, by_data=size.by_data)
+
+        if not other:
+            return None
+        return Value(other.dtype, tuple(starmap(own, enumerate(other.shape))), layout=other.layout, guarded=True)
 
     def _by_data(self, name: str, likely: Sequence[Dim], low: int, high: int) -> Dim:
         symbols = self._context.symbols
@@ -219,7 +233,7 @@ class Flow:
             raise Unsupported("the rank or the type of a loop's state changes from turn to turn")
         results = [self.fresh(f"{_stem(name)}~last") for name in state]
         for name, first, last in zip(results, given, body.values[1:], strict=True):
-            self.scope.declare(name, last or (first and replace(first, guarded=True)))
+            self.scope.declare(name, last or self._guarded_like(name, first))
         self.scope.ops.append(Op(LOOP, {"X": state}, {"Out": results}, {"rows": ()}, {"body": body.region}, notes))
         # Paddle 2 keeps a written tensor under two names. Only the one that turns read needs to be carried.
         carried = {body.region.results[place + 1]: results[place] for place in _read_state(body.region)}
