@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from trtx import TrtxError
 from trtx.tooling import complain
 from trtx_serve._batches import Arrays
+from trtx_serve._leaving import cancelled_on_leaving
 from trtx_serve._metrics import Metrics, Page
 from trtx_serve._offers import Offer
 from trtx_serve._served import Handler, Served
@@ -58,7 +59,8 @@ class Replica:
     async def _answer_directly(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":  # a WebSocket that gets no answer is refused
             try:
-                response = await self(Request(scope, receive))
+                with cancelled_on_leaving(receive) as read:
+                    response = await self(Request(scope, read))
             except Exception:
                 traceback.print_exc()  # the HTTP server answers 500, but Ray has silenced its log
                 raise
