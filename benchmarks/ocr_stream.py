@@ -5,6 +5,7 @@ It needs the extra `paddlex`. With Paddle installed, `--engines trtx paddle_stat
 """
 
 import argparse
+import gc
 import importlib
 import json
 import logging
@@ -26,7 +27,7 @@ _STEPS = ("detection", "orientation", "recognition")
 
 
 class Meter(logging.Handler):
-    """Times every call of PaddleX's runners, of whatever engine, and counts trtx's builds."""
+    """Times every call of PaddleX's runners, of whatever engine, and Python's collections. It counts trtx's builds."""
 
     def __init__(self) -> None:
         from paddlex.inference.models.runners import InferenceRunner
@@ -36,9 +37,12 @@ class Meter(logging.Handler):
         logging.getLogger("paddlex.trtx").addHandler(self)
         for runner in InferenceRunner.__subclasses__():
             runner.__call__ = self._timed(runner.__call__)
+        gc.callbacks.append(lambda phase, _: self.collections.append(time.perf_counter()))
 
     def reset(self) -> None:
         self.builds = 0
+        self.collections: list[float] = []
+        """When each began, and when it ended."""
         self.seconds: dict[object, list[float]] = defaultdict(list)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -67,6 +71,7 @@ def one_pass(ocr: Any, pages: Sequence[Array], meter: Meter) -> dict[str, Any]:
         "share_in_engine": round(sum(map(sum, meter.seconds.values())) / sum(seconds), 3),
         "call_ms": {step: _milliseconds(calls) for step, calls in zip(_STEPS, meter.seconds.values(), strict=True)},
         "builds": meter.builds,
+        "longest_collection_ms": round(float(np.diff(meter.collections[:])[::2].max(initial=0)) * 1e3, 2),
     }
 
 
