@@ -14,8 +14,8 @@ from trtx_cuda.pools import HostPool
 from trtx_cuda.streams import Stream
 
 _THREADED_BYTES = 6 << 20  # from here on, waking threads costs less than they save
-_CHUNK_BYTES, _SEGMENT_BYTES = 1 << 20, 8 << 20
-_MOST_HELPERS = 7
+_CHUNK_BYTES, _SEGMENT_BYTES = 2 << 20, 8 << 20
+_MOST_HELPERS = 3
 
 
 class Copy(NamedTuple):
@@ -61,7 +61,7 @@ class Transfers:
                     np.copyto(pinned := segments[segment].bytes[at : at + chunk.size], chunk)
                     pycuda.memcpy_htod_async(address + start, pinned, raw)
 
-        helpers = [self._threads.submit(send) for _ in range(min(staged // _CHUNK_BYTES // 2 - 1, _MOST_HELPERS))]
+        helpers = [self._threads.submit(send) for _ in range(min(staged // _CHUNK_BYTES - 1, _MOST_HELPERS))]
         try:
             if staged < source.size:
                 pycuda.memcpy_htod_async(address + staged, source[staged:], raw)
