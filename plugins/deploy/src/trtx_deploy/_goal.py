@@ -51,16 +51,14 @@ class Goal:
         """A build's results, with the rows that only rounding has moved put back, and how many those are."""
         if self.ranked and not self._is_met(actual):
             ordered, moved = in_order(actual, self.right, self.ranked)
-            if self._is_met(ordered) and self._only_rounding_reorders(
-                job.fused_like(built.program), built.device, progress
-            ):
+            if self._is_met(ordered) and self._only_rounding_reorders(job, built, progress):
                 return ordered, moved
         return actual, 0
 
-    def _only_rounding_reorders(self, job: Job, device: Device, progress: Progress) -> bool:
+    def _only_rounding_reorders(self, job: Job, built: Model | BarePlan, progress: Progress) -> bool:
         """Cut at its ranking ops, a model has no excuse for another order: each part gets the reference's inputs."""
-        with device.activate():
-            windows = Windows(job, progress)
+        with built.device.activate():
+            windows = Windows(job.fused_like(built.program), progress)
         ranking = ranking_ops(windows.graph, job.registry)
         others = [op for op in windows.graph.ops if op not in ranking]
         judged = windows.judge_apart([others, *([op] for op in ranking)])

@@ -117,8 +117,8 @@ def _keep_to_the_nodes_address() -> None:
 def _share_port(host: str, port: int, application: ASGIApp) -> None:
     """Ray would give each replica a port of its own, and another when it is replaced. The kernel can share out one.
 
-    Ray's HTTP server then hands each request straight to the `application`. Ray's own accounts of a request cost more
-    than all else that is done for it, and the service has limits and metrics of its own.
+    Ray's HTTP server then hands each request straight to the `application`. Ray's own accounts of a request would take
+    about a third of a replica's time, and the service has limits and metrics of its own.
     """
     from ray.serve._private import replica
 
