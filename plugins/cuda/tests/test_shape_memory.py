@@ -1,7 +1,5 @@
 """The budget for what TensorRT-RTX keeps for each shape. A pretended engine keeps 50 MiB."""
 
-import gc
-from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -42,19 +40,6 @@ def test_many_shapes_are_forgotten(load, machine, monkeypatch, engines):
     monkeypatch.setattr("trtx_cuda.shape_memory.allowed_bytes", lambda: 64 << 30)
     meet(load(engines), range(1, 41))
     assert machine.contexts == 3 * engines
-
-
-def test_neither_graphs_nor_the_kernels_of_ever_new_shapes_outlast_forgetting(load, machine, monkeypatch):
-    monkeypatch.setattr("trtx_cuda.shape_memory.allowed_bytes", lambda: 64 << 30)
-    cache = machine.config.create_runtime_cache.return_value
-    cache.serialize.side_effect = (b"kernel" * number for number in count(1))
-    meet(run := load(), range(1, 90))
-    restored = [call.args[0] for call in cache.deserialize.call_args_list]
-    assert len(restored) >= 4
-    assert len(set(restored)) == 1
-    gc.collect()
-    assert 0 < sum(type(one).__name__ == "CapturedGraph" for one in gc.get_objects()) <= 17
-    meet(run, [1])
 
 
 def test_models_share_one_budget_and_the_one_that_holds_most_forgets_even_if_idle(machine, monkeypatch):

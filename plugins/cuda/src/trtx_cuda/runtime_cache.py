@@ -23,7 +23,6 @@ class RuntimeCache:
         self._stored_bytes = len(data) if data and self._loaded else 0
         self._shapes: set[object] = set()
         self._unsaved = not self._loaded
-        self._carried: bytes | None = None
 
     @classmethod
     def open(cls, create: Callable[[], Any], plan: bytes, store: KernelStore, gpu: Gpu) -> "RuntimeCache":
@@ -48,15 +47,10 @@ class RuntimeCache:
             self._store(store)
 
     def renewed(self, create: Callable[[], Any], store: KernelStore) -> "RuntimeCache":
-        """Without what was kept for each shape. No context may be using this cache.
-
-        It has the kernels that there were at the first renewal. Those of later shapes would pile up without a bound.
-        """
-        data = self._carried or self._store(store)
+        """The same kernels, without what was kept for each shape. No context may be using this cache."""
+        data = self._store(store)
         self.raw = None
-        renewed = RuntimeCache(create, self._name, data)
-        renewed._carried = data
-        return renewed
+        return RuntimeCache(create, self._name, data)
 
     def close(self, gpu: Gpu) -> None:
         self._unsaved = False  # not at a flush: a shape's kernels go on being compiled in the background
