@@ -40,6 +40,7 @@ SIDES = ("trtx", "peer")
 PORT = 8000
 MAX_BATCH = 16
 _SAMPLES = 4
+_WARMING_SECONDS = 2
 _CONTEXT = multiprocessing.get_context("spawn")
 
 
@@ -139,13 +140,13 @@ def measure(
         error = checked_error(side, [np.frombuffer(answer[-wanted.nbytes :], wanted.dtype)], [wanted])
         errors[side] = max(errors[side], round(error, 5))
 
-    def run(side: str, count: int) -> Figures:
+    def run(side: str, count: int, seconds: float) -> Figures:
         clients = [Client(PORT, requests[side][at % _SAMPLES]) for at in range(count)]
         return load(pool, clients, seconds, partial(check, side))
 
     for side in SIDES:  # so that every replica has made its lanes
-        run(side, CLIENTS[-1])
-    return {str(count): {side: run(side, count) for side in SIDES} for count in counts}, errors
+        run(side, CLIENTS[-1], _WARMING_SECONDS)
+    return {str(count): {side: run(side, count, seconds) for side in SIDES} for count in counts}, errors
 
 
 def record(results: Results, workload: Workload, site: Site, figures: Figures, errors: Figures) -> None:

@@ -39,7 +39,7 @@ def gather(handler, most):
 
 
 class Client:
-    def __init__(self, opened):
+    def __init__(self, opened, gather=gather):
         self.calls, self.observed = [], []
         models = [Served(offer, model, probe, gather, self.calls.append) for offer, model, probe in opened]
         self.service = Service(models, Limits(10_000, 8), lambda *facts: self.observed.append(facts[:2]))
@@ -297,11 +297,25 @@ def test_it_holds_only_so_many_requests_and_drains_those(client):
 @pytest.mark.parametrize(("model", "calls"), [("rows", [1, 2, 3]), ("columns", [1] * 6)])
 def test_requests_are_joined_only_where_that_changes_no_answer(client, model, calls):
     random = np.random.default_rng(0)
-    shapes = [(1, 3), (2, 5), (2, 3), (1, 3), (1, 5), (4, 3)]
+    shapes = [(4, 3), (1, 3), (2, 5), (2, 3), (1, 3), (1, 5)]
     requests = [{"x": random.normal(size=shape).astype(np.float32)} for shape in shapes]
     answers = client.together(model, requests)
     assert sorted(client.calls) == calls
     assert answers == [client.together(model, [one])[0] for one in requests]
+
+
+def test_only_a_request_that_has_company_is_queued(opened):
+    queued = []
+
+    def noting(handler, most):
+        put = gather(handler, most)
+        return lambda request: queued.append(request) or put(request)
+
+    client = Client(opened, noting)
+    (alone,) = client.together("rows", [{"x": X}])
+    assert (alone[0], queued) == (200, [])
+    assert client.together("rows", [{"x": X}] * 3) == [alone] * 3
+    assert (len(queued), client.calls) == (3, [1, 3])
 
 
 def test_a_bad_index_spoils_only_its_own_request(client):

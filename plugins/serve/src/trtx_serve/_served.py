@@ -31,14 +31,21 @@ class Served:
         self._model, self._probe, self._count = model, probe, count
         self._queued = gather(self._answer_all, self.batching.most) if self.batching.most > 1 else None
         self._slow_path = asyncio.Semaphore()
+        self._held = 0
 
     async def answer(self, request: Arrays) -> Arrays:
         choose_profile(self.batching.profiles, request)  # a batch that is too small must not pass for having company
         if not self._queued:
             return await self._answer_fully(request)
-        outputs = await self._queued(request)
-        if outputs is None:  # some request of its call failed, or needs fp32 or the host
-            (outputs,) = await self._answer_together([request])
+        self._held += 1
+        try:
+            if self._held == 1:
+                await asyncio.sleep(0)  # so that the requests which came with it are counted
+            outputs = await self._queued(request) if self._held > 1 else None
+            if outputs is None:  # it is alone, or some request of its call failed, or needs fp32 or the host
+                (outputs,) = await self._answer_together([request])
+        finally:
+            self._held -= 1
         if outputs is None:
             async with self._slow_path:  # these may wait for a second build, and must leave room for the others
                 return await self._answer_fully(request)
