@@ -1,6 +1,8 @@
 """CUDA graphs, on a pretended driver that records and replays them."""
 
 import importlib
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -14,6 +16,30 @@ def check(run, *sizes):
 @pytest.fixture
 def load(machine):
     return lambda: machine.load("a = engine x", "b = doubled! a", "y = engine b")
+
+
+@pytest.fixture
+def others(monkeypatch):
+    """The names of the process's other threads."""
+    names = []
+
+    def threads():
+        return [threading.current_thread(), *(threading.Thread(name=name) for name in names)]
+
+    monkeypatch.setattr(threading, "enumerate", threads)
+    return names
+
+
+@pytest.fixture
+def captured(machine):
+    """For each stream that an engine was captured on, whether it is green."""
+    greens = []
+
+    def note(stream, helpers):
+        greens.extend(one.green for one in (stream, *helpers) if stream.recording is not None)
+
+    machine.on_enqueue = note
+    return greens
 
 
 def test_a_shape_is_captured_once_and_then_replayed_even_after_larger_ones(machine, load):
@@ -36,11 +62,46 @@ def test_a_graph_that_copies_from_a_context_is_not_replayed_after_its_shapes_cha
     assert machine.driver.calls["cuGraphLaunch"] == 2
 
 
-def test_no_stream_of_the_primary_context_takes_part_in_a_capture(machine, load):
-    machine.aux_streams, captured = 2, []
-    machine.on_enqueue = lambda stream, helpers: captured.extend([stream, *helpers] * (stream.recording is not None))
-    check(load(), 4, 4)
-    assert [stream.green for stream in captured] == [True] * 6
+@pytest.mark.parametrize("at_load", [[], ["neighbour"]])
+def test_engines_are_captured_in_the_green_context_exactly_while_there_are_other_threads(
+    machine, load, others, captured, at_load
+):
+    machine.aux_streams, others[:] = 2, at_load
+    run = load()
+    for size, (names, green) in enumerate([([], False), (["neighbour"], True), (["trtx-upload_0"], False)], 4):
+        others[:], captured[:] = names, []
+        check(run, size, size)
+        assert captured == [green] * 6
+    assert machine.driver.calls["cuGraphLaunch"] == 3
+
+
+def test_before_hopper_engines_are_always_captured_in_the_green_context(machine, load, others, captured, monkeypatch):
+    machine.device.activate().capability = (8, 9)
+    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "1KiB")
+    check(load(), 4, 5, 6)
+    assert captured == [True] * 6
+
+
+def test_what_the_green_context_loses_has_a_limit(machine, load, others, captured, monkeypatch):
+    """Each graph has four nodes, so a quarter of 3 MiB is spent with the third."""
+    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "3MiB")
+    others.append("neighbour")
+    check(run := load(), *range(4, 10), *range(4, 10))
+    assert (captured, machine.driver.calls["cuGraphLaunch"]) == ([True] * 6, 3)
+    without_engines = machine.load("y = doubled x")
+    assert [without_engines(x=[1])["y"].tolist() for _ in range(2)] == [[2], [2]]
+    assert machine.driver.calls["cuGraphLaunch"] == 4
+    others.clear()
+    check(run, 10, 10)
+    assert (captured[6:], machine.driver.calls["cuGraphLaunch"]) == ([False] * 2, 5)
+
+
+def test_a_shape_is_captured_again_only_until_its_kernels_have_settled(machine, load, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: float(machine.driver.calls["download"]))  # a second for each call
+    run = load()
+    for _ in range(1000):
+        check(run, 4)
+    assert machine.driver.calls["cuStreamBeginCapture"] == len([1, 10, 28, 64, 136])
 
 
 def test_work_outside_a_capture_runs_on_a_stream_of_the_primary_context(machine, load):
@@ -54,6 +115,7 @@ def test_nothing_is_captured_without_a_green_context(machine, load):
     machine.driver.failing = {"cuGreenCtxCreate"}
     importlib.import_module("trtx_cuda.driver").gpu.cache_clear()
     machine.device = type(machine.device)(0)
+    machine.device.activate().capability = (9, 0)
     check(load(), 4, 4, 4)
     assert machine.driver.calls["cuStreamBeginCapture"] == 0
 

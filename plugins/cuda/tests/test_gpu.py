@@ -255,6 +255,34 @@ def test_fp32_stays_true_beside_torch(order):
     assert (done.returncode, done.stdout.strip()) == (0, "true fp32"), done.stderr
 
 
+CAPTURES = """
+import os, psutil, threading
+os.environ["TRTX_SHAPE_MEMORY"] = "32MiB"
+if {has_neighbour}:
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+ops = [trtx.Op("conv2d", dict(Input=f"t{{n}}", Filter="w"), dict(Output=f"t{{n + 1}}")) for n in range(6)]
+weights = dict(w=np.full((16, 16, 3, 3), 1 / 144, "f"))
+graph = trtx.Graph(dict(t0=trtx.TensorType("f", (1, 16, -1, 32))), ops, ["t6"], weights)
+shapes = dict(t0=[(1, 16, height, 32) for height in (16, 32, 64)])
+model = trtx.compile(graph, precision="fp16", shapes=shapes, kernels="never")
+ones, held = dict(t0=np.ones((1, 16, 32, 32), "f")), []
+for _ in range(600):
+    np.testing.assert_allclose(model.run(ones)["t6"], 1, rtol=1e-2)
+    for _, placements in model.executable._lanes.first.stages._stages.values():
+        for placement in placements.values():
+            placement.renew()
+    held.append(psutil.Process().memory_info().rss >> 20)
+print(held[-1] - held[400])
+"""
+
+
+@pytest.mark.parametrize("has_neighbour", [False, True])
+def test_capturing_convolutions_again_and_again_does_not_go_on_losing_memory(has_neighbour):
+    done = run_program(after=CAPTURES.format(has_neighbour=has_neighbour))
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout.split()[-1]) < 20
+
+
 @pytest.mark.parametrize(("error", "status"), [("ValueError", 1), ("KeyboardInterrupt", -2)])
 def test_the_process_exits_cleanly(error, status):
     transfers = "model.executable._lanes.first.transfers"

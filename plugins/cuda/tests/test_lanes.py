@@ -30,7 +30,9 @@ def holding(machine, threads):
         arrived, go, streams = threading.Semaphore(0), threading.Event(), {}
 
         def on_wait(stream):
-            if (thread := threading.current_thread()) in holders and thread not in streams and stream.green:
+            lanes = [one for each in machine.executables for lane in each._lanes.all for one in lane.with_bodies()]
+            is_a_lanes = any(lane.stream.raw is stream for lane in lanes)
+            if (thread := threading.current_thread()) in holders and thread not in streams and is_a_lanes:
                 streams[thread] = stream
                 arrived.release()
                 assert go.wait(PATIENCE)

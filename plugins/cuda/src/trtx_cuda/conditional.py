@@ -17,7 +17,7 @@ def new_handle(stream: Stream) -> int:
     """A kernel sets it, and a node of the same graph reads it. It is 0 if the stream is not capturing."""
     if stream.captured is None:
         return 0
-    return int(checked(bindings.cuGraphConditionalHandleCreate(_capturing(stream)[0], stream.gpu.green_context, 0, 0)))
+    return int(checked(bindings.cuGraphConditionalHandleCreate(_capturing(stream)[0], stream.context, 0, 0)))
 
 
 def add_loop(stream: Stream, handle: int, body: Callable[[Stream], None]) -> None:
@@ -53,7 +53,7 @@ def add_node(stream: Stream, handle: int, kind: Any, count: int) -> list[Any]:
     parameters.type = bindings.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
     conditional = parameters.conditional
     conditional.handle, conditional.type, conditional.size = handle, kind, count
-    conditional.ctx = stream.gpu.green_context
+    conditional.ctx = stream.context
     node = checked(bindings.cuGraphAddNode(graph, before, None, len(before), parameters))
     checked(bindings.cuStreamUpdateCaptureDependencies(stream.handle, [node], None, 1, _SET))
     return [parameters.conditional.phGraph_out[index] for index in range(count)]

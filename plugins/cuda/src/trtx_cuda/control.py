@@ -123,6 +123,7 @@ class BoundControl:
         self.runner, self._bodies, self._modules = runner, bodies, runner.loaded.modules
         own = Status(f"{runner.step.outputs[0]}~status", checks)
         self.statuses = [own, *(status for body in bodies for status in body.statuses)]
+        self.has_engines: bool = any(body.stage.has_engines for body in bodies)
         self.dynamic = [context for body in bodies for context in body.stage.dynamic]
 
     def enqueue(self, addresses: Addresses, scratch: int, count: int, stream: Stream) -> None:

@@ -14,6 +14,7 @@ from trtx.ext import BranchStep, HostStep, LoopStep, evaluate
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.backlog import Backlog, raise_earlier
 from trtx_cuda.call import Call, check_target
+from trtx_cuda.capture import stream_for_graphs
 from trtx_cuda.control import ControlRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import ALIGNMENT, Block
@@ -23,7 +24,7 @@ from trtx_cuda.shape_memory import Account
 from trtx_cuda.stage import Stage
 from trtx_cuda.stages import Stages
 from trtx_cuda.steering import steer
-from trtx_cuda.streams import Event, Stream
+from trtx_cuda.streams import Event
 from trtx_cuda.transfer import Copy, Transfers
 
 Work = Placement | HostStep | ControlRunner
@@ -44,7 +45,7 @@ class Lane:
             stop.bytes[:] = 0
         self.stop = stop
         """A flag in pinned memory, which ends the loops that this lane and its bodies run while it is set."""
-        self.stream = Stream(loaded.gpu)
+        self.stream = stream_for_graphs(loaded.gpu, has_engines=bool(loaded.program.engines))
         self.last_stream: int | None = None
         """The caller's stream that it last queued a call for."""
         self._controls = {

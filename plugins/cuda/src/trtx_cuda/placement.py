@@ -16,7 +16,7 @@ from trtx_cuda.stage import Stage
 from trtx_cuda.streams import Stream
 from trtx_cuda.transfer import Copy
 
-_REFRESH_SECONDS = 0.2
+_REFRESH_SECONDS, _SETTLING_SECONDS = 0.2, 120
 
 
 class UncapturedError(Exception):
@@ -78,6 +78,7 @@ class Placement:
         self._graph: CapturedGraph | None = None
         self._changes = self._uses = 0
         self._due, self._not_before = due, 0.0
+        self._settled = time.monotonic() + _SETTLING_SECONDS
 
     def launch(self, stream: Stream) -> None:
         self._uses += 1
@@ -86,10 +87,11 @@ class Placement:
             self._graph, self._due, self._not_before = None, self._uses + (not self.stage.controls), 0.0
         if self._uses >= self._due and time.monotonic() >= self._not_before and not self._had_better_replay():
             self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured
-            self._graph = capture(stream, self.enqueue)
+            self._graph = capture(stream, self.enqueue, has_engines=self.stage.has_engines)
             self._changes = self._shape_changes()
             # TensorRT-RTX starts a dynamic shape on generic kernels, and compiles better ones in the background.
-            self._due = 2 * self._uses + 8 if self.stage.dynamic or not self._graph else math.inf
+            may_improve = self.stage.dynamic and time.monotonic() < self._settled
+            self._due = 2 * self._uses + 8 if may_improve or not self._graph else math.inf
             self._not_before = time.monotonic() + _REFRESH_SECONDS
             if self.stage.controls:  # that first run took one turn of each loop, and both sides of each branch
                 if not self._graph:

@@ -14,6 +14,7 @@ from trtx.tooling import parse_bytes
 from trtx_cuda.host_memory import allowed_bytes
 
 _DEFAULT_SHARE, _LARGEST_SHARE = 5, 2  # a fifth, and half, of what the process may use
+_LOST_SHARE = 4  # a quarter of the budget may be lost on top of it
 _FEWEST_SHAPES = 16  # so that models do not forget at every call, as when another thread took the memory
 
 
@@ -21,7 +22,7 @@ class Budget:
     def __init__(self) -> None:
         self._accounts: weakref.WeakKeyDictionary[Account, weakref.WeakMethod[Callable[[], bool]]]
         self._accounts = weakref.WeakKeyDictionary()
-        self._limit = self._ceiling = 0
+        self._limit = self._ceiling = self._lost = 0
         self._lock = threading.RLock()
         self.exceeded = False
 
@@ -35,6 +36,14 @@ class Budget:
             account = Account(self)
             self._accounts[account] = weakref.WeakMethod(forget)
         return account
+
+    @property
+    def may_lose_more(self) -> bool:
+        return self._lost <= self._limit // _LOST_SHARE
+
+    def lose(self, nbytes: int) -> None:
+        """Count memory that forgetting does not give back. It takes no lock, as `forget` may wait for this thread."""
+        self._lost += nbytes
 
     def review(self) -> None:
         with self._lock:

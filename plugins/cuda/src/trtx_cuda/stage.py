@@ -62,6 +62,8 @@ class Stage:
         self.scratch_bytes = max((step.scratch_bytes for step in self.steps), default=0)
         self.controls = [step for step in self.steps if isinstance(step, BoundControl)]
         """With any of these it can run only as a graph."""
+        self.has_engines = any(isinstance(step, BoundEngine | Padded) for step in self.steps)
+        self.has_engines |= any(control.has_engines for control in self.controls)
         statuses: list[Status] = []
         for step in self.steps:
             statuses += step.statuses if isinstance(step, BoundControl) else filter(None, [step.runner.step.status])

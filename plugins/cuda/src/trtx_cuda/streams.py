@@ -39,20 +39,19 @@ class Event(Handle):
 
 
 class Stream:
-    """A stream of our own, in the green context if there is one. The legacy stream does not wait for it.
-
-    Graphs are launched where they were captured: from the primary context, each launch takes up to 10 µs more.
-    """
+    """A stream of our own, in the green context or the primary one. The legacy stream does not wait for it."""
 
     def __init__(self, gpu: Gpu, *, green: bool = True) -> None:
-        self.gpu, self._green = gpu, green
+        self.gpu, self.is_green = gpu, green and bool(gpu.green_context)
+        self.context: Any = gpu.green_context if self.is_green else gpu.context.handle
         self._helpers: list[Stream] = []
         self._inner: Stream | None = None
         self.captured: list[Any] | None = None
         """While it is capturing, the graphs of the conditional nodes so far."""
-        self._plain: tuple[Stream, Event] | None = None
+        self._twin: Stream | None = None
+        self._turns: Event | None = None
         with gpu.green_lock:
-            checked(bindings.cuCtxPushCurrent((gpu.green_context if green else None) or gpu.context.handle))
+            checked(bindings.cuCtxPushCurrent(self.context))
             try:
                 self.raw = pycuda.Stream(int(bindings.CUstream_flags.CU_STREAM_NON_BLOCKING))
             finally:
@@ -61,13 +60,20 @@ class Stream:
 
     def helpers(self, count: int) -> list[int]:
         """The handles of further streams of the same context, for work that forks off this one."""
-        self._helpers += [Stream(self.gpu, green=self._green) for _ in range(count - len(self._helpers))]
+        self._helpers += [Stream(self.gpu, green=self.is_green) for _ in range(count - len(self._helpers))]
         return [helper.handle for helper in self._helpers[:count]]
 
     def inner(self) -> "Stream":
         """For capturing the body of a conditional node, while this one captures what lies around it."""
-        self._inner = self._inner or Stream(self.gpu, green=self._green)
+        self._inner = self._inner or Stream(self.gpu, green=self.is_green)
         return self._inner
+
+    def within(self, *, green: bool) -> "Stream":
+        """Itself, or its twin in the other context."""
+        if green == self.is_green:
+            return self
+        self._twin = self._twin or Stream(self.gpu, green=green)
+        return self._twin
 
     def is_done(self) -> bool:
         return _has_ended(bindings.cuStreamQuery(self.handle))
@@ -78,10 +84,11 @@ class Stream:
 
         On a green context's stream, TensorRT-RTX takes about 100 µs longer to launch each convolution.
         """
-        if not (self._green and self.gpu.green_context):
+        if not self.is_green:
             yield self
             return
-        plain, event = self._plain = self._plain or (Stream(self.gpu, green=False), Event())
+        plain = self.within(green=False)
+        event = self._turns = self._turns or Event()
         event.record(self.handle).delay(plain.handle)
         try:
             yield plain
@@ -91,7 +98,7 @@ class Stream:
     def close(self) -> None:
         """PyCUDA destroys a stream only while the GPU is current, so this is not left to the garbage collector."""
         self._helpers.clear()
-        self._plain = self._inner = None
+        self._twin = self._inner = None
         del self.raw
 
 

@@ -16,6 +16,7 @@ from trtx_cuda.streams import Stream
 _THREADED_BYTES = 6 << 20  # from here on, waking threads costs less than they save
 _CHUNK_BYTES, _SEGMENT_BYTES = 2 << 20, 8 << 20
 _MOST_HELPERS = 3
+HELPER_NAME = "trtx-upload"
 
 
 class Copy(NamedTuple):
@@ -34,7 +35,7 @@ class Transfers:
     def __init__(self, gpu: Gpu, stream: Stream) -> None:
         self._gpu, self._stream = gpu, stream
         self._staging = defaultdict[str, list[Block]](list)
-        self._threads = ThreadPoolExecutor(_MOST_HELPERS, "trtx-upload")
+        self._threads = ThreadPoolExecutor(_MOST_HELPERS, HELPER_NAME)
         self._outputs = HostPool(gpu)
 
     def upload(self, array: Array, copy: Copy, *, may_pin: bool = True) -> None:
