@@ -210,6 +210,9 @@ def pretended_bindings(driver, results):
         stream.run(min(stream.done + 1, stream.queued))
         return (results.CUDA_SUCCESS if stream.done == stream.queued else results.CUDA_ERROR_NOT_READY,)
 
+    def capturing(stream):
+        return results.CUDA_SUCCESS, 1, 1, driver.streams[stream].recording, []
+
     def end(stream):
         graph, driver.streams[stream].recording = driver.streams[stream].recording, None
         return graph
@@ -293,7 +296,7 @@ def pretended_bindings(driver, results):
 
     nodes = {"cuGraphGetNodes": lambda graph, count=0: (results.CUDA_SUCCESS, graph[:count], len(graph))}
     own = {"cuEventQuery": query, "cuLaunchKernelEx": launch_fused, "cuFuncSetAttribute": allow}
-    own |= {"cuStreamQuery": query_stream, "cuStreamGetCaptureInfo": lambda _: (results.CUDA_SUCCESS, 1, 1, None, [])}
+    own |= {"cuStreamQuery": query_stream, "cuStreamGetCaptureInfo": capturing}
     driver.add_node = add_node
     return {name: partial(call, name) for name in functions} | nodes | own
 
@@ -611,6 +614,18 @@ class Machine:
         """The address of the structure in a capsule."""
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+
+
+@pytest.fixture
+def others(monkeypatch):
+    """The names of the process's other threads."""
+    names = []
+
+    def threads():
+        return [threading.current_thread(), *(threading.Thread(name=name) for name in names)]
+
+    monkeypatch.setattr(threading, "enumerate", threads)
+    return names
 
 
 def forget_package():

@@ -1,7 +1,6 @@
 """CUDA graphs, on a pretended driver that records and replays them."""
 
 import importlib
-import threading
 import time
 
 import numpy as np
@@ -16,18 +15,6 @@ def check(run, *sizes):
 @pytest.fixture
 def load(machine):
     return lambda: machine.load("a = engine x", "b = doubled! a", "y = engine b")
-
-
-@pytest.fixture
-def others(monkeypatch):
-    """The names of the process's other threads."""
-    names = []
-
-    def threads():
-        return [threading.current_thread(), *(threading.Thread(name=name) for name in names)]
-
-    monkeypatch.setattr(threading, "enumerate", threads)
-    return names
 
 
 @pytest.fixture
@@ -82,18 +69,46 @@ def test_before_hopper_engines_are_always_captured_in_the_green_context(machine,
     assert captured == [True] * 6
 
 
-def test_what_the_green_context_loses_has_a_limit(machine, load, others, captured, monkeypatch):
-    """Each graph has four nodes, so a quarter of 3 MiB is spent with the third."""
-    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "3MiB")
+@pytest.fixture
+def at_the_limit(machine, load, others, captured, monkeypatch):
+    """The two engines count for 152 KiB at each size, so the third spends a quarter of 1500 KiB."""
+    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "1500KiB")
+    monkeypatch.setattr(time, "monotonic", lambda: machine.driver.calls["download"] / 10)
     others.append("neighbour")
-    check(run := load(), *range(4, 10), *range(4, 10))
-    assert (captured, machine.driver.calls["cuGraphLaunch"]) == ([True] * 6, 3)
-    without_engines = machine.load("y = doubled x")
-    assert [without_engines(x=[1])["y"].tolist() for _ in range(2)] == [[2], [2]]
-    assert machine.driver.calls["cuGraphLaunch"] == 4
+    check(run := load(), *range(4, 10))
+    assert captured == [True] * 6
+    captured.clear()
+    return run
+
+
+def test_at_the_limit_of_what_may_be_lost_the_graphs_stay_and_no_engine_is_captured(machine, at_the_limit, captured):
+    check(at_the_limit, *[4, 9] * 40)
+    assert (captured, machine.driver.calls["cuGraphLaunch"]) == ([], 40)
+
+
+def test_the_limit_does_not_hold_for_a_thread_that_is_alone(machine, at_the_limit, others, captured):
     others.clear()
-    check(run, 10, 10)
-    assert (captured[6:], machine.driver.calls["cuGraphLaunch"]) == ([False] * 2, 5)
+    check(at_the_limit, 9, 9)
+    assert (captured, machine.driver.calls["cuGraphLaunch"]) == ([False] * 2, 1)
+
+
+def test_the_limit_does_not_hold_for_timing(machine, at_the_limit):
+    at_the_limit.executable.device_seconds(5)
+    assert machine.driver.calls["cuGraphLaunch"] == 6
+
+
+@pytest.mark.parametrize(("body", "loop_nodes"), [("doubled", 1), ("engine", 0)])
+def test_at_the_limit_the_host_steers_a_loop_only_if_it_has_an_engine(machine, at_the_limit, body, loop_nodes):
+    run = machine.load(machine.loop("y = x -> s: c t", f"t = {body} s", "c = small t"))
+    assert [run(x=[5])["y"].tolist() for _ in range(2)] == [[10]] * 2
+    assert machine.driver.calls["cuGraphConditionalHandleCreate"] == loop_nodes
+
+
+def test_a_capture_that_fails_counts_too(machine, load, others, captured, monkeypatch):
+    monkeypatch.setenv("TRTX_SHAPE_MEMORY", "1500KiB")
+    machine.driver.failing, others[:] = {"cuGraphInstantiate"}, ["neighbour"]
+    check(load(), *range(4, 10))
+    assert captured == [True] * 6
 
 
 def test_a_shape_is_captured_again_only_until_its_kernels_have_settled(machine, load, monkeypatch):

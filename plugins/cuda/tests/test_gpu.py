@@ -261,18 +261,20 @@ os.environ["TRTX_SHAPE_MEMORY"] = "32MiB"
 if {has_neighbour}:
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 ops = [trtx.Op("conv2d", dict(Input=f"t{{n}}", Filter="w"), dict(Output=f"t{{n + 1}}")) for n in range(6)]
-weights = dict(w=np.full((16, 16, 3, 3), 1 / 144, "f"))
+weights = dict(w=np.full((16, 16, 2, 2), 1 / 64, "f"))
 graph = trtx.Graph(dict(t0=trtx.TensorType("f", (1, 16, -1, 32))), ops, ["t6"], weights)
 shapes = dict(t0=[(1, 16, height, 32) for height in (16, 32, 64)])
 model = trtx.compile(graph, precision="fp16", shapes=shapes, kernels="never")
-ones, held = dict(t0=np.ones((1, 16, 32, 32), "f")), []
-for _ in range(600):
-    np.testing.assert_allclose(model.run(ones)["t6"], 1, rtol=1e-2)
-    for _, placements in model.executable._lanes.first.stages._stages.values():
-        for placement in placements.values():
-            placement.renew()
+held, graphs = [], 0
+for _ in range(400):
+    for value in (1, 2):
+        np.testing.assert_allclose(model.run(dict(t0=np.full((1, 16, 32, 32), value, "f")))["t6"], value, rtol=1e-3)
+    ((_, placements),) = model.executable._lanes.first.stages._stages.values()
+    for placement in placements.values():
+        graphs += bool(placement._graph)
+        placement.renew()
     held.append(psutil.Process().memory_info().rss >> 20)
-print(held[-1] - held[400])
+print(graphs, held[-1] - held[200])
 """
 
 
@@ -280,7 +282,9 @@ print(held[-1] - held[400])
 def test_capturing_convolutions_again_and_again_does_not_go_on_losing_memory(has_neighbour):
     done = run_program(after=CAPTURES.format(has_neighbour=has_neighbour))
     assert done.returncode == 0, done.stderr
-    assert int(done.stdout.split()[-1]) < 20
+    graphs, grown_mib = map(int, done.stdout.split()[-2:])
+    assert graphs > 0 if has_neighbour else graphs == 400
+    assert grown_mib < 20
 
 
 @pytest.mark.parametrize(("error", "status"), [("ValueError", 1), ("KeyboardInterrupt", -2)])

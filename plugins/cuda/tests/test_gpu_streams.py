@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import trtx
-from trtx import Graph, Op, TensorType
+from trtx import Graph, Op, Region, TensorType
 
 pytestmark = pytest.mark.usefixtures("gpu")
 SIZE, TRIES = 1 << 16, 12
@@ -124,6 +124,30 @@ def test_another_threads_calls_never_fail_while_new_shapes_are_captured(torch):
     assert errors == []
     stages = model.executable._lanes.first.stages._stages.values()
     assert all(placement._graph for _, placements in stages for placement in placements.values())
+
+
+@pytest.mark.parametrize("at_load", [[], ["neighbour"]])
+def test_a_loop_is_replayed_in_whichever_context_it_was_captured(others, at_load):
+    turn = [
+        Op("matmul_v2", {"X": "state", "Y": "w"}, {"Out": "product"}),
+        Op("tanh", {"X": "product"}, {"Out": "next"}),
+        Op("scale", {"X": "count"}, {"Out": "left"}, {"bias": -1.0}),
+        Op("greater_than", {"X": "left", "Y": "zero"}, {"Out": "again"}),
+    ]
+    body = Region.of(["state", "count"], turn, ["again", "next", "left"])
+    loop = Op("while", {"Condition": "always", "X": ["x", "turns"]}, {"Out": ["y", "none"]}, {}, {"body": body})
+    rng = np.random.default_rng(0)
+    weights = {"w": np.float32(rng.normal(0, 0.3, (16, 16))), "zero": np.float32([0]), "always": np.array([True])}
+    inputs = {"x": TensorType("float32", [-1, 16]), "turns": TensorType("float32", [1])}
+    graph, others[:] = Graph(inputs, [loop], ["y"], weights), at_load
+    with trtx.compile(graph, shapes={"x": [(rows, 16) for rows in (2, 3, 8)]}) as model:
+        for rows, others[:] in ((3, []), (8, ["neighbour"]), (3, ["neighbour"]), (8, [])):
+            feed = {"x": np.float32(rng.normal(size=(rows, 16))), "turns": np.float32([rows])}
+            np.testing.assert_allclose(model.run(feed)["y"], trtx.reference(graph, feed)["y"], atol=1e-4)
+        stages = model.executable._lanes.first.stages._stages.values()
+        loops = [one for stage, placements in stages if stage.controls for one in placements.values()]
+        assert len(loops) >= 2
+        assert all(one._graph and one.stage.has_engines for one in loops)
 
 
 def test_another_threads_capture_is_not_spoilt(torch, model):

@@ -126,6 +126,7 @@ class Race:
             with tf32_override(), ThreadPoolExecutor(1, "trtx-layers") as pool:
                 self.progress("Building TensorRT's layers, and tuning fused kernels to measure against them")
                 self._layers = pool.submit(self._enter, "the layers", layers)
+                pool.shutdown(wait=False)  # the thread ends with its work, as a device may do better with no other
                 try:
                     with self.device.stopwatch(self._quiet) as stopwatch:
                         winner = self._fused_winner(stopwatch)

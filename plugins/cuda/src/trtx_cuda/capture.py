@@ -1,14 +1,10 @@
 """CUDA graphs, captured where no other thread can trip over the capture.
 
 While any stream of a context is capturing, CUDA refuses to synchronise that context, from any thread and in any capture
-mode. So the streams of a green context are captured. Without one, work is queued launch by launch.
-
-From Hopper on, TensorRT-RTX 1.6 loads two modules for each convolution that it queues on such a stream, and never
-unloads them. So a thread that is alone in its process captures engines in the primary context. Beside other threads,
-the loss is counted, and no more engines are captured once it has reached its limit.
+mode. So beside other threads, only the streams of a green context are captured. Without one, work is queued launch by
+launch. Engines can lose memory there, so a thread that is alone captures them in the primary context.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,11 +12,9 @@ import pycuda.driver as pycuda
 from cuda.bindings import driver as bindings
 
 from trtx import TrtxError
-from trtx.ext import is_rtx
+from trtx_cuda import green_loss
 from trtx_cuda.driver import Gpu, Handle, checked
-from trtx_cuda.shape_memory import BUDGET
 from trtx_cuda.streams import Stream
-from trtx_cuda.transfer import HELPER_NAME
 
 _NODE = bindings.CUgraphNodeType
 _SELF_CONTAINED = (
@@ -31,7 +25,6 @@ _SELF_CONTAINED = (
 )
 # So that other threads, and finalizers on this one, may go on allocating and freeing.
 RELAXED = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-_LOST_PER_NODE = 76 << 10  # as if each were a convolution
 
 
 class CapturedGraph(Handle):
@@ -52,37 +45,15 @@ class CapturedGraph(Handle):
 
 def stream_for_graphs(gpu: Gpu, *, has_engines: bool) -> Stream:
     """One on which they are likely to be captured, since a launch from the other context takes up to 10 µs more."""
-    return Stream(gpu, green=not (has_engines and _engines_leak(gpu) and _is_alone()))
+    return Stream(gpu, green=not (has_engines and green_loss.is_at_stake(gpu) and green_loss.is_alone()))
 
 
-def capture(stream: Stream, enqueue: Callable[[Stream], None], *, has_engines: bool) -> CapturedGraph | None:
-    """What `enqueue` queues, as a graph for `stream` that has not run yet; or None if that cannot be captured."""
-    would_leak = has_engines and _engines_leak(stream.gpu)
-    is_green = not _is_alone() or (stream.is_green and not would_leak)
-    leaks = would_leak and is_green
-    if not stream.gpu.green_context or (leaks and not BUDGET.may_lose_more):
+def capture(runs_on: Stream, enqueue: Callable[[Stream], None], *, has_engines: bool) -> CapturedGraph | None:
+    """What `enqueue` queues, as a graph that has not run yet; or None if that cannot be captured."""
+    if not runs_on.gpu.green_context:
         return None
-    if not (recorded := _recorded(stream.within(green=is_green), enqueue)):
-        return None
-    executable, types = recorded
-    if leaks:
-        BUDGET.lose(len(types) * _LOST_PER_NODE)
-    captured = CapturedGraph(executable, stream, self_contained=all(one in _SELF_CONTAINED for one in types))
-    return captured if captured.upload() else None
-
-
-def _engines_leak(gpu: Gpu) -> bool:
-    return is_rtx() and gpu.capability >= (9, 0)
-
-
-def _is_alone() -> bool:
-    """Whether no other thread could synchronise the GPU."""
-    return all(one is threading.current_thread() or one.name.startswith(HELPER_NAME) for one in threading.enumerate())
-
-
-def _recorded(stream: Stream, enqueue: Callable[[Stream], None]) -> tuple[Any, list[Any]] | None:
-    """The executable graph, and the types of its nodes."""
-    complete = False
+    prefers_primary = not runs_on.is_green or (has_engines and green_loss.is_at_stake(runs_on.gpu))
+    stream, complete = runs_on.within(green=not (prefers_primary and green_loss.is_alone())), False
     checked(bindings.cuStreamBeginCapture(stream.handle, RELAXED))
     stream.captured = bodies = list[Any]()
     try:
@@ -99,6 +70,7 @@ def _recorded(stream: Stream, enqueue: Callable[[Stream], None]) -> tuple[Any, l
     nodes = [
         node for one in (graph, *bodies) for node in bindings.cuGraphGetNodes(one, bindings.cuGraphGetNodes(one)[2])[1]
     ]
-    types = [bindings.cuGraphNodeGetType(node)[1] for node in nodes]
+    self_contained = all(bindings.cuGraphNodeGetType(node)[1] in _SELF_CONTAINED for node in nodes)
     bindings.cuGraphDestroy(graph)
-    return None if failed else (executable, types)
+    captured = None if failed else CapturedGraph(executable, runs_on, self_contained=self_contained)
+    return captured if captured and captured.upload() else None

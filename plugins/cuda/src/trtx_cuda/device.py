@@ -7,7 +7,7 @@ from typing import Any
 
 from trtx import Array, TrtxError
 from trtx.ext import Catalog, KernelStore, Program
-from trtx_cuda import forking, timing
+from trtx_cuda import forking, green_loss, timing
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.call import Call
 from trtx_cuda.driver import Gpu, gpu
@@ -115,7 +115,7 @@ class CudaExecutable:
 
     @contextmanager
     def _alone(self) -> Iterator[Lane]:
-        with self._gpu, self._lanes.alone() as lane:
+        with self._gpu, self._lanes.alone() as lane, green_loss.unlimited():
             yield lane
 
     def flush(self) -> None:

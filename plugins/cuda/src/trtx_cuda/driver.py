@@ -31,7 +31,7 @@ class Gpu:
         self.description = f"{device.name()} (sm_{self.capability[0]}{self.capability[1]})"
         with self:
             self.green_context = _green_context(index)
-            """It shares the primary context's memory and kernels, and holds our streams."""
+            """It shares the primary context's memory and kernels, and holds the streams that are safe to capture."""
         self.green_lock = threading.Lock()
         """A green context may be current on only one thread at a time."""
         self.kept: dict[str, Any] = {}

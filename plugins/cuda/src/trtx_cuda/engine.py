@@ -10,6 +10,7 @@ import pycuda.driver as pycuda
 
 from trtx import TrtxError, trt
 from trtx.ext import EngineStep, KernelStore, explain, is_dynamic, is_rtx, logged_errors, logger, tf32_override
+from trtx_cuda import green_loss
 from trtx_cuda.driver import Gpu
 from trtx_cuda.runtime_cache import RuntimeCache
 from trtx_cuda.streams import Stream
@@ -197,12 +198,12 @@ class BoundEngine:
                 pycuda.memset_d32_async(addresses[step.status.name], 0, 1, stream.raw)
             return
         bindings = [*self.inputs, *self.outputs, *([step.status.name] if step.status else [])]
-        with self.runner.lock, logged_errors() as errors:
+        with self.runner.lock, logged_errors() as errors, green_loss.counted(stream):
             ready, context = self.runner.select(self.profile, self.inputs, stream), self.runner.raw
             ready = ready and all(context.set_tensor_address(name, addresses[name]) for name in bindings)
             if self.scratch_bytes:
                 context.set_device_memory(scratch, self.scratch_bytes)
-            # TensorRT's own would be streams of the primary context, and would draw that into a capture.
+            # TensorRT's own would be streams of the primary context, and would draw that into a green capture.
             if helpers := self.runner.engine.raw.num_aux_streams:
                 context.set_aux_streams(stream.helpers(helpers))
             if not ready or not context.execute_async_v3(stream.handle):

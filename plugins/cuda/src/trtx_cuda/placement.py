@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import pycuda.driver as pycuda
 
+from trtx_cuda import green_loss
 from trtx_cuda.call import Call
 from trtx_cuda.capture import CapturedGraph, capture
 from trtx_cuda.loaded import Loaded
@@ -85,7 +86,7 @@ class Placement:
         is_exposed = self._graph and (self.stage.sized_by_data or not self._graph.self_contained)
         if is_exposed and self._changes != self._shape_changes():
             self._graph, self._due, self._not_before = None, self._uses + (not self.stage.controls), 0.0
-        if self._uses >= self._due and time.monotonic() >= self._not_before and not self._had_better_replay():
+        if self._uses >= self._due and time.monotonic() >= self._not_before and self._may_capture():
             self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured
             self._graph = capture(stream, self.enqueue, has_engines=self.stage.has_engines)
             self._changes = self._shape_changes()
@@ -99,6 +100,8 @@ class Placement:
                 self._graph.launch()
         elif self._graph:
             self._graph.launch()
+        elif self.stage.controls:
+            raise UncapturedError
         else:
             self._run_directly(stream)
 
@@ -106,9 +109,11 @@ class Placement:
         """Have the next launch capture the stage again."""
         self._graph, self._due, self._not_before = None, 0, 0.0
 
-    def _had_better_replay(self) -> bool:
+    def _may_capture(self) -> bool:
         """A fresher graph is not worth a wait for another lane, which may be preparing a shape."""
-        return bool(self._graph) and any(context.engine.is_busy for context in self.stage.dynamic)
+        if self._graph and any(context.engine.is_busy for context in self.stage.dynamic):
+            return False
+        return not self.stage.has_engines or green_loss.may_capture_engines()
 
     def _run_directly(self, stream: Stream) -> None:
         with stream.uncaptured() as plain:

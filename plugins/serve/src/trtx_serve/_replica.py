@@ -93,7 +93,7 @@ class Replica:
 
 
 def _gather(handler: Handler, most: int) -> Callable[[Arrays], Awaitable[Arrays | None]]:
-    """No request waits for company. Those that come while the device is busy make the next batch."""
+    """No request waits for company. Those that come while enough batches are under way make the next."""
 
     @serve.batch(max_batch_size=most, batch_wait_timeout_s=0, max_concurrent_batches=_CALLS_AT_ONCE)  # type: ignore[untyped-decorator]
     async def joined(requests: list[Arrays]) -> list[Arrays | None]:
