@@ -103,6 +103,25 @@ def test_calls_go_on_without_a_pause_while_new_batch_sizes_are_compiled(threads)
         list(pool.map(work, range(threads)))
 
 
+@pytest.mark.slow
+def test_lanes_capture_the_same_shapes_again_and_again(monkeypatch):
+    from trtx_cuda.placement import Placement
+
+    launch = Placement.launch
+    monkeypatch.setattr(Placement, "launch", lambda self, stream: (self.renew(), launch(self, stream)))
+    inputs = [image(size, (size, *USUAL[1:])) for size in range(1, 5)]
+    expected = [trtx.reference(GRAPH, {"x": x})["y"] for x in inputs]
+
+    def work(thread):
+        for x, y in [*zip(inputs, expected, strict=True)] * 200:
+            assert np.abs(model.run({"x": x})["y"] - y).max() < 1e-4
+
+    shapes = {"x": (inputs[0].shape, inputs[1].shape, inputs[-1].shape)}
+    with trtx.compile(GRAPH, shapes=shapes) as model, ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+        assert len(model.executable._lanes.all) > 1
+
+
 def test_threads_queue_calls_on_streams_of_their_own():
     torch = pytest.importorskip("torch")
     inputs, streams = [image(thread) for thread in range(THREADS)], [torch.cuda.Stream() for _ in range(THREADS)]

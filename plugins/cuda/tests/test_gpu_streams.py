@@ -147,7 +147,7 @@ def test_a_loop_is_replayed_in_whichever_context_it_was_captured(others, at_load
         stages = model.executable._lanes.first.stages._stages.values()
         loops = [one for stage, placements in stages if stage.controls for one in placements.values()]
         assert len(loops) >= 2
-        assert all(one._graph and one.stage.has_engines for one in loops)
+        assert all(one._graph and one.stage.engines for one in loops)
 
 
 def test_another_threads_capture_is_not_spoilt(torch, model):

@@ -5,7 +5,8 @@ mode. So beside other threads, only the streams of a green context are captured.
 launch. Engines can lose memory there, so a thread that is alone captures them in the primary context.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import pycuda.driver as pycuda
@@ -14,6 +15,7 @@ from cuda.bindings import driver as bindings
 from trtx import TrtxError
 from trtx_cuda import green_loss
 from trtx_cuda.driver import Gpu, Handle, checked
+from trtx_cuda.engine import Engine
 from trtx_cuda.streams import Stream
 
 _NODE = bindings.CUgraphNodeType
@@ -48,12 +50,24 @@ def stream_for_graphs(gpu: Gpu, *, has_engines: bool) -> Stream:
     return Stream(gpu, green=not (has_engines and green_loss.is_at_stake(gpu) and green_loss.is_alone()))
 
 
-def capture(runs_on: Stream, enqueue: Callable[[Stream], None], *, has_engines: bool) -> CapturedGraph | None:
-    """What `enqueue` queues, as a graph that has not run yet; or None if that cannot be captured."""
+def capture(runs_on: Stream, enqueue: Callable[[Stream], None], engines: Sequence[Engine] = ()) -> CapturedGraph | None:
+    """What `enqueue` queues, as a graph that has not run yet; or None if that cannot be captured.
+
+    Events of TensorRT's own join the capture, and another lane may record them too. So none may enter the `engines`
+    until CUDA has done with the capture. They come in the program's order, in which all lanes take their locks.
+    """
     if not runs_on.gpu.green_context:
         return None
-    prefers_primary = not runs_on.is_green or (has_engines and green_loss.is_at_stake(runs_on.gpu))
-    stream, complete = runs_on.within(green=not (prefers_primary and green_loss.is_alone())), False
+    prefers_primary = not runs_on.is_green or (engines and green_loss.is_at_stake(runs_on.gpu))
+    with ExitStack() as locks:
+        for engine in engines:
+            locks.enter_context(engine.lock)
+        captured = _capture(runs_on.within(green=not (prefers_primary and green_loss.is_alone())), runs_on, enqueue)
+    return captured if captured and captured.upload() else None
+
+
+def _capture(stream: Stream, runs_on: Stream, enqueue: Callable[[Stream], None]) -> CapturedGraph | None:
+    complete = False
     checked(bindings.cuStreamBeginCapture(stream.handle, RELAXED))
     stream.captured = bodies = list[Any]()
     try:
@@ -72,5 +86,4 @@ def capture(runs_on: Stream, enqueue: Callable[[Stream], None], *, has_engines: 
     ]
     self_contained = all(bindings.cuGraphNodeGetType(node)[1] in _SELF_CONTAINED for node in nodes)
     bindings.cuGraphDestroy(graph)
-    captured = None if failed else CapturedGraph(executable, runs_on, self_contained=self_contained)
-    return captured if captured and captured.upload() else None
+    return None if failed else CapturedGraph(executable, runs_on, self_contained=self_contained)

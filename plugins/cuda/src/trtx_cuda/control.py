@@ -16,7 +16,7 @@ from trtx import TrtxError
 from trtx.ext import Body, BranchStep, Check, LoopStep, Status, check_turns
 from trtx.tooling import limit
 from trtx_cuda import conditional
-from trtx_cuda.engine import Shapes
+from trtx_cuda.engine import Engine, Shapes
 from trtx_cuda.fused import BoundFused
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import ALIGNMENT, Block, aligned, as_scratch, scratch_room
@@ -123,7 +123,7 @@ class BoundControl:
         self.runner, self._bodies, self._modules = runner, bodies, runner.loaded.modules
         own = Status(f"{runner.step.outputs[0]}~status", checks)
         self.statuses = [own, *(status for body in bodies for status in body.statuses)]
-        self.has_engines: bool = any(body.stage.has_engines for body in bodies)
+        self.engines: list[Engine] = [engine for body in bodies for engine in body.stage.engines]
         self.dynamic = [context for body in bodies for context in body.stage.dynamic]
 
     def enqueue(self, addresses: Addresses, scratch: int, count: int, stream: Stream) -> None:

@@ -42,6 +42,10 @@ class Engine:
             self.lock.release()
         return not is_free
 
+    @property
+    def is_preparing_aside(self) -> bool:
+        return not self.is_shared and self.preparing.locked()
+
     def share(self) -> None:
         """Before a further lane uses it. Nothing is then prepared aside, which is proven only beside one lane."""
         with self.preparing:

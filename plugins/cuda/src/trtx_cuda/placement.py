@@ -88,7 +88,7 @@ class Placement:
             self._graph, self._due, self._not_before = None, self._uses + (not self.stage.controls), 0.0
         if self._uses >= self._due and time.monotonic() >= self._not_before and self._may_capture():
             self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured
-            self._graph = capture(stream, self.enqueue, has_engines=self.stage.has_engines)
+            self._graph = capture(stream, self.enqueue, self.stage.engines)
             self._changes = self._shape_changes()
             # TensorRT-RTX starts a dynamic shape on generic kernels, and compiles better ones in the background.
             may_improve = self.stage.dynamic and time.monotonic() < self._settled
@@ -110,10 +110,12 @@ class Placement:
         self._graph, self._due, self._not_before = None, 0, 0.0
 
     def _may_capture(self) -> bool:
-        """A fresher graph is not worth a wait for another lane, which may be preparing a shape."""
-        if self._graph and any(context.engine.is_busy for context in self.stage.dynamic):
-            return False
-        return not self.stage.has_engines or green_loss.may_capture_engines()
+        engines = self.stage.engines
+        if self._graph and any(engine.is_busy for engine in engines):
+            return False  # a fresher graph is not worth a wait for another lane, which may be preparing a shape
+        if not self.stage.controls and any(engine.is_preparing_aside for engine in engines):
+            return False  # that context does not take the lock which a capture holds
+        return not engines or green_loss.may_capture_engines()
 
     def _run_directly(self, stream: Stream) -> None:
         with stream.uncaptured() as plain:

@@ -7,13 +7,14 @@ from itertools import pairwise
 from trtx.ext import Status
 from trtx_cuda.batches import Batches, Padded
 from trtx_cuda.control import BoundControl, ControlRunner
-from trtx_cuda.engine import BoundEngine, Context, Shapes
+from trtx_cuda.engine import BoundEngine, Context, Engine, Shapes
 from trtx_cuda.fused import BoundFused, FusedRunner
 from trtx_cuda.kernel import BoundKernel, KernelRunner
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.report import Report
 
 Runner = Context | Batches | KernelRunner | FusedRunner | ControlRunner
+Bound = BoundEngine | Padded | BoundKernel | BoundFused | BoundControl
 
 
 class Stage:
@@ -27,7 +28,7 @@ class Stage:
         profile: int,
         shapes: Shapes,
     ) -> None:
-        self.steps: list[BoundEngine | Padded | BoundKernel | BoundFused | BoundControl] = []
+        self.steps: list[Bound] = []
         self.shapes: dict[str, tuple[int, ...]] = {}
         """Of the tensors that it writes."""
         self.counting: dict[int, BoundKernel] = {}
@@ -62,8 +63,7 @@ class Stage:
         self.scratch_bytes = max((step.scratch_bytes for step in self.steps), default=0)
         self.controls = [step for step in self.steps if isinstance(step, BoundControl)]
         """With any of these it can run only as a graph."""
-        self.has_engines = any(isinstance(step, BoundEngine | Padded) for step in self.steps)
-        self.has_engines |= any(control.has_engines for control in self.controls)
+        self.engines: list[Engine] = [engine for step in self.steps for engine in _engines_of(step)]
         statuses: list[Status] = []
         for step in self.steps:
             statuses += step.statuses if isinstance(step, BoundControl) else filter(None, [step.runner.step.status])
@@ -78,3 +78,10 @@ class Stage:
         self.dynamic += [context for control in self.controls for context in control.dynamic]
         self.sized_by_data = any(context.step.sized_by_data for context in self.dynamic)
         """TensorRT finds its own memory for tensors with no bound, which a graph may not rely on at another shape."""
+
+
+def _engines_of(step: Bound) -> list[Engine]:
+    if isinstance(step, BoundControl):
+        return step.engines
+    whole = step.whole if isinstance(step, Padded) else step
+    return [whole.runner.engine] if isinstance(whole, BoundEngine) else []

@@ -46,7 +46,7 @@ def seconds_behind_itself(stream: Stream, subjects: Sequence[Subject], rounds: i
         launches, number, prepare = subjects[at]
         repeats = next(count for limit, count in _REPEATS if _shortest(events) < limit)
         enqueue = partial(launches.enqueue, indices=[number] * repeats)
-        graphs.append(graph := capture(stream, enqueue, has_engines=False))
+        graphs.append(graph := capture(stream, enqueue))
         with stream.uncaptured() as plain:
             prepare(plain)
         fine[at] = repeats, _between_events(stream, graph.launch if graph else partial(enqueue, stream), rounds)

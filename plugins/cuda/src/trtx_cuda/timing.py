@@ -141,7 +141,7 @@ def _control(
 ) -> Row:
     """As a whole, since it runs only as a graph."""
     stream.raw.synchronize()
-    if not (graph := capture(captured, enqueue, has_engines=step.has_engines)):
+    if not (graph := capture(captured, enqueue, step.engines)):
         raise TrtxError(f"{step.runner.step.ops[0]} cannot be timed. The GPU may be out of memory.")
     repeats = min(repeats, _MOST_ROUNDS)
     return _kind(step.runner), step.runner.step.ops, sum(_timed(captured, graph.launch, repeats)) / repeats
