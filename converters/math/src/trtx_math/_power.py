@@ -63,7 +63,9 @@ def real_power(x: Tensor, y: Tensor) -> Tensor:
     if x.is_float:
         return power(x, y)
     net, limits = x.net, np.iinfo(x.dtype)
-    if -1 in x.shape and -1 in y.shape:  # TensorRT's time to build doubles with each layer that broadcasts them again
+    # With a smaller exponent, TensorRT-RTX makes kernels that leave results unwritten. And its time to build doubles
+    # with each layer that broadcasts two dynamic sizes again.
+    if y.value is None and (x.shape != y.shape or -1 in y.shape):
         sizes = (x + y).sizes
         x, y = x.expand(sizes), y.expand(sizes)
     # Past an exponent of 64, every base but 0, 1 and -1 overflows, and only the parity matters.

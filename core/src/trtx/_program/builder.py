@@ -6,6 +6,7 @@ from dataclasses import replace
 from trtx._errors import TrtxError
 from trtx._net import tf32
 from trtx._net.tensorrt import is_rtx, logged_errors, trt
+from trtx._program.lost_results import count_lost_results
 from trtx._program.program import EngineStep, Program
 from trtx._program.settings import Settings
 
@@ -45,7 +46,10 @@ def _compile(step: EngineStep, settings: Settings, *, portable: bool) -> bytes:
         plan = builder.build_serialized_network(step.network.raw, config)
     if plan is None:
         raise TrtxError(explain(step, errors, "TensorRT cannot build the engine"))
-    return bytes(plan)
+    if count_lost_results(plan := bytes(plan)):
+        cause = "one of its kernels leaves a result unwritten. Send such an op to the host with disable_ops."
+        raise TrtxError(explain(step, [cause], "TensorRT has miscompiled the engine"))
+    return plan
 
 
 def is_dynamic(step: EngineStep) -> bool:
