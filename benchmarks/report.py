@@ -62,11 +62,6 @@ def having(results: Json, name: str, key: str) -> list[Json]:
     return [row] if key in (row := results["rows"].get(name, {})) else []
 
 
-def elsewhere(results: Json, name: str) -> str:
-    """A row that comes from a run on another GPU names that as its `device`."""
-    return "".join(f" This was measured on {row['device']}." for row in having(results, name, "device"))
-
-
 def both(results: Json, workload: Workload, key: str) -> list[str | None]:
     """Each side's time, and their ratio."""
     times = (timed(figure(results, workload.name, key, side)) for side in SIDES)
@@ -212,8 +207,7 @@ def starts_and_memory(results: Json) -> str:
 def uint8_images(results: Json) -> str:
     sides = {"uint8": "a uint8 image", "float32": "a float32 one, normalised"}
     rows = [[sides[one], timed(row[one])] for row in having(results, "uint8_images", "uint8") for one in sides]
-    figures = table(["ppocrv3_det at 640x640", "a call"], rows)
-    return f"{figures}\n\n{elsewhere(results, 'uint8_images').lstrip()}".rstrip()
+    return table(["ppocrv3_det at 640x640", "a call"], rows)
 
 
 def varying_sizes(results: Json) -> str:
@@ -229,7 +223,7 @@ def varying_sizes(results: Json) -> str:
     notes = []
     for row in having(results, "varying_sizes", "host_us"):
         lines.append(["the error over all sizes", *(error(row[f"{side}_stream_error"]) for side in SIDES), ""])
-        notes.append(f"The peer's recipe is {row['peer_recipe']}.{elsewhere(results, 'varying_sizes')}")
+        notes.append(f"The peer's recipe is {row['peer_recipe']}.")
         if not row["specialised"]:
             notes.append("TensorRT was still specialising when the time for that ran out, which can slow either side.")
     return "\n\n".join(filter(None, [table(["ppocrv3_det", *SIDES, "ratio"], lines), " ".join(notes)]))
@@ -336,7 +330,6 @@ def headline(results: Json) -> str:
     if having(results, "varying_sizes", "gpu_us"):
         gpu, host = (number(ratio(results, "varying_sizes", key, of="total_ms")) for key in ("gpu_us", "host_us"))
         lines.append(f"For a stream of varying sizes, tuned on: **{gpu}** on the GPU, and {host} from NumPy to NumPy.")
-        lines[-1] += elsewhere(results, "varying_sizes")
     return (
         f"trtx's time over that of paddle2onnx with the same TensorRT, in fp16 on {results['machine']['device']}, "
         "as geometric means:\n\n" + "\n".join(textwrap.fill(f"- {line}", 120, subsequent_indent="  ") for line in lines)
