@@ -11,15 +11,17 @@ from trtx.ext import is_rtx
 pytestmark = pytest.mark.skipif(
     not is_rtx() or trt.__version__.startswith("1.4."), reason="its plans have another form"
 )
-GRAPH = Graph({"x": TensorType("float32", [-1, 3])}, [Op("tanh", {"X": "x"}, {"Out": "y"})], ["y"])
+OPS = {"tanh": {}, "reduce_sum": {"dim": [0, 1]}}  # the second one's kernel is declared with launch bounds
 
 
-def build():
-    return trtx.compile(GRAPH, shapes={"x": [(1, 3), (2, 3), (4, 3)]}, device="simulator", cache=False)
+def build(type_):
+    graph = Graph({"x": TensorType("float32", [-1, 3])}, [Op(type_, {"X": "x"}, {"Out": "y"}, OPS[type_])], ["y"])
+    return trtx.compile(graph, shapes={"x": [(1, 3), (2, 3), (4, 3)]}, device="simulator", cache=False)
 
 
+@pytest.mark.parametrize("type_", OPS)
 @pytest.mark.parametrize(("place", "is_refused"), [(-1, True), (0, False)], ids=["its output", "its input"])
-def test_a_kernel_may_ignore_an_input_but_not_an_output(monkeypatch, place, is_refused):
+def test_a_kernel_may_ignore_an_input_but_not_an_output(monkeypatch, type_, place, is_refused):
     real = trt.Builder.build_serialized_network
 
     def without_a_pointer(kernel):
@@ -27,11 +29,11 @@ def test_a_kernel_may_ignore_an_input_but_not_an_output(monkeypatch, place, is_r
         return kernel[1] + re.sub(pointer + rb"\b", b"nothing", kernel[2])
 
     def spoilt(*arguments):
-        return re.sub(rb"(?s)(__global__ void \w+\(.*?\))(.*?\n\}\n)", without_a_pointer, bytes(real(*arguments)))
+        return re.sub(rb"(?s)(__myl_\w+\(\n.*?\))(.*?\n\}\n)", without_a_pointer, bytes(real(*arguments)))
 
     monkeypatch.setattr(trt.Builder, "build_serialized_network", spoilt)
     if is_refused:
-        with pytest.raises(TrtxError, match=r"miscompiled the engine of tanh \(y\): .* leaves a result unwritten"):
-            build()
+        with pytest.raises(TrtxError, match=rf"miscompiled the engine of {type_} \(y\): .* leaves a result unwritten"):
+            build(type_)
     else:
-        assert b"nothing" in build().program.engines[0].plan
+        assert b"nothing" in build(type_).program.engines[0].plan

@@ -47,7 +47,10 @@ def _compile(step: EngineStep, settings: Settings, *, portable: bool) -> bytes:
     if plan is None:
         raise TrtxError(explain(step, errors, "TensorRT cannot build the engine"))
     if count_lost_results(plan := bytes(plan)):
-        cause = "one of its kernels leaves a result unwritten. Send such an op to the host with disable_ops."
+        cause = (
+            "one of its kernels leaves a result unwritten. That has been seen in long chains of integer arithmetic. "
+            "Send such ops to the host with disable_ops."
+        )
         raise TrtxError(explain(step, [cause], "TensorRT has miscompiled the engine"))
     return plan
 

@@ -7,7 +7,7 @@ with each kernel's arguments, and its source. A plan in any other form gives not
 import re
 
 _KERNEL = re.compile(rb" fqn=(\w+) args=\{([^}]*)\}[^\n]*? output_args=\{([^}]*)\}")
-_SOURCE = re.compile(rb"__global__ void (\w+)\(([^)]*)\)([^\0]*?)(?=__global__|\0)")
+_SOURCE = re.compile(rb"__global__ void (?:__launch_bounds__\([^)]*\)\s*)?(\w+)\(([^)]*)\)([^\0]*?)(?=__global__|\0)")
 _EMPTY = re.compile(rb'tensor=\{[^\n]*? dims=\{[^}]* 0 [^\n]*? name=("[^"]*")')
 _SPECIALISED = b"_com"  # ends the name of a kernel's second form, which is for the optimal shapes
 
