@@ -118,12 +118,12 @@ def test_no_other_lane_can_enter_an_engine_until_cuda_has_done_with_its_capture(
     with ThreadPoolExecutor(1) as other:
 
         def look(graph):
-            busy.extend(other.map(lambda engine: engine.is_busy, engines))
+            busy.extend(other.map(lambda engine: (engine.is_busy, engine.preparing.locked()), engines))
 
         monkeypatch.setattr("cuda.bindings.driver.cuGraphDestroy", look)
         assert run(x=[5])["y"].tolist() == [10]
         look(None)
-    assert busy == [True, True, False, False]
+    assert busy == [(True, True)] * 2 + [(False, False)] * 2
 
 
 def test_a_capture_waits_for_a_call_at_which_no_batch_is_being_prepared(machine, load):

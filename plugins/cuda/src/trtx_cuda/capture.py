@@ -60,6 +60,9 @@ def capture(runs_on: Stream, enqueue: Callable[[Stream], None], engines: Sequenc
         return None
     prefers_primary = not runs_on.is_green or (engines and green_loss.is_at_stake(runs_on.gpu))
     with ExitStack() as locks:
+        for engine in engines:  # first, since a thread that prepares a batch may need an engine's lock
+            if not engine.is_shared:
+                locks.enter_context(engine.preparing)
         for engine in engines:
             locks.enter_context(engine.lock)
         captured = _capture(runs_on.within(green=not (prefers_primary and green_loss.is_alone())), runs_on, enqueue)

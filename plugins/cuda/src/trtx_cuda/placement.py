@@ -114,7 +114,7 @@ class Placement:
         if self._graph and any(engine.is_busy for engine in engines):
             return False  # a fresher graph is not worth a wait for another lane, which may be preparing a shape
         if not self.stage.controls and any(engine.is_preparing_aside for engine in engines):
-            return False  # that context does not take the lock which a capture holds
+            return False  # the capture would wait for that, and only loops and branches cannot run without one
         return not engines or green_loss.may_capture_engines()
 
     def _run_directly(self, stream: Stream) -> None:
