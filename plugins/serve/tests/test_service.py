@@ -304,7 +304,7 @@ def test_requests_are_joined_only_where_that_changes_no_answer(client, model, ca
     assert answers == [client.together(model, [one])[0] for one in requests]
 
 
-def test_only_a_request_that_has_company_is_queued(opened):
+def test_only_a_request_that_has_company_or_follows_a_batch_is_queued(opened):
     queued = []
 
     def noting(handler, most):
@@ -316,6 +316,9 @@ def test_only_a_request_that_has_company_is_queued(opened):
     assert (alone[0], queued) == (200, [])
     assert client.together("rows", [{"x": X}] * 3) == [alone] * 3
     assert (len(queued), client.calls) == (3, [1, 3])
+    for _ in range(2):  # the first of these might have been the start of another crowd
+        assert client.together("rows", [{"x": X}]) == [alone]
+        assert len(queued) == 4
 
 
 def test_a_bad_index_spoils_only_its_own_request(client):

@@ -32,6 +32,8 @@ class Served:
         self._queued = gather(self._answer_all, self.batching.most) if self.batching.most > 1 else None
         self._slow_path = asyncio.Semaphore()
         self._held = 0
+        self._has_load = False
+        """Whether the last batch had several requests. The first of their clients to ask again only seems alone."""
 
     async def answer(self, request: Arrays) -> Arrays:
         choose_profile(self.batching.profiles, request)  # a batch that is too small must not pass for having company
@@ -41,7 +43,7 @@ class Served:
         try:
             if self._held == 1:
                 await asyncio.sleep(0)  # so that the requests which came with it are counted
-            outputs = await self._queued(request) if self._held > 1 else None
+            outputs = await self._queued(request) if self._held > 1 or self._has_load else None
             if outputs is None:  # it is alone, or some request of its call failed, or needs fp32 or the host
                 (outputs,) = await self._answer_together([request])
         finally:
@@ -52,6 +54,7 @@ class Served:
         return outputs
 
     async def _answer_all(self, requests: list[Arrays]) -> list[Arrays | None]:
+        self._has_load = len(requests) > 1
         groups = self.batching.groups(requests)
         if len(groups) == 1:
             return await self._answer_together(requests)
