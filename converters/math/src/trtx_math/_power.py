@@ -63,11 +63,8 @@ def real_power(x: Tensor, y: Tensor) -> Tensor:
     if x.is_float:
         return power(x, y)
     net, limits = x.net, np.iinfo(x.dtype)
-    # With a smaller exponent, TensorRT-RTX makes kernels that leave results unwritten. And its time to build doubles
-    # with each layer that broadcasts two dynamic sizes again.
     if y.value is None and (x.shape != y.shape or -1 in y.shape):
-        sizes = (x + y).sizes
-        x, y = x.expand(sizes), y.expand(sizes)
+        x, y = net.of_one_shape(x, y)  # with a smaller exponent, TensorRT-RTX's kernels leave results unwritten
     # Past an exponent of 64, every base but 0, 1 and -1 overflows, and only the parity matters.
     exponent = net.minimum(net.maximum(y, y % 2), y % 2 + 64)
     size = _by_squaring(abs(x), exponent, 7)

@@ -58,7 +58,8 @@ class _Division:
 
     def __init__(self, x: Tensor, y: Tensor) -> None:
         net = x.net
-        self.x, self.y = _of_one_shape(_as_float32(x), _as_float32(y))
+        x, y = _as_float32(x), _as_float32(y)
+        self.x, self.y = net.of_one_shape(x, y) if -1 in x.shape and -1 in y.shape else (x, y)
         above, below = _size(self.x), _size(self.y)
         self.divisor = net.where((below > 0) & (below < math.inf), below, 1)
         self._power, self._inverse = _leading_power(self.divisor)
@@ -93,14 +94,6 @@ def _folded(operation: np.ufunc, x: Tensor, y: Tensor) -> Tensor:
 def _as_float32(x: Tensor) -> Tensor:
     """A constant is rounded now, since arithmetic on it would see the digits that it was given with."""
     return x.to(FLOAT32) if x.value is None else x.net.constant(x.value.astype(FLOAT32), FLOAT32)
-
-
-def _of_one_shape(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """TensorRT's time to build doubles with each layer that broadcasts two dynamic sizes again."""
-    if -1 not in x.shape or -1 not in y.shape:
-        return x, y
-    sizes = (x + y).sizes
-    return x.expand(sizes), y.expand(sizes)
 
 
 def _size(x: Tensor) -> Tensor:

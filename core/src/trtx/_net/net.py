@@ -140,6 +140,11 @@ class Net:
         rank = max(tensor.ndim for tensor in tensors)
         return [tensor.unsqueeze(*range(rank - tensor.ndim)) for tensor in tensors]
 
+    def of_one_shape(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """For long formulas, since TensorRT's time to build doubles with each layer that broadcasts dynamic sizes."""
+        sizes = (x + y).sizes
+        return x.expand(sizes), y.expand(sizes)
+
     def elementwise(self, operation: Any, a: Operand, b: Operand) -> Tensor:
         x, y = self.promote(a, b)
         if _decided_by_a_constant(operation.name, x, y):  # TensorRT-RTX 1.6 fails to build `x & False` and `x | True`
