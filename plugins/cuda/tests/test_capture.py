@@ -98,6 +98,14 @@ def test_the_limit_does_not_hold_for_timing(machine, at_the_limit):
     assert machine.driver.calls["cuGraphLaunch"] == 6
 
 
+def test_the_limit_holds_while_a_batch_is_prepared(machine, at_the_limit, captured):
+    run = machine.load("y = batched x w")
+    run(x=[1] * 4, w=[1] * 4)
+    for _ in range(3):
+        run.executable.prepare_batch()
+    assert captured == []
+
+
 @pytest.mark.parametrize(("body", "loop_nodes"), [("doubled", 1), ("engine", 0)])
 def test_at_the_limit_the_host_steers_a_loop_only_if_it_has_an_engine(machine, at_the_limit, body, loop_nodes):
     run = machine.load(machine.loop("y = x -> s: c t", f"t = {body} s", "c = small t"))

@@ -47,7 +47,7 @@ class CapturedGraph(Handle):
 
 def stream_for_graphs(gpu: Gpu, *, has_engines: bool) -> Stream:
     """One on which they are likely to be captured, since a launch from the other context takes up to 10 µs more."""
-    return Stream(gpu, green=not (has_engines and green_loss.is_at_stake(gpu) and green_loss.is_alone()))
+    return Stream(gpu, green=not (has_engines and green_loss.is_avoidable(gpu)))
 
 
 def capture(runs_on: Stream, enqueue: Callable[[Stream], None], engines: Sequence[Engine] = ()) -> CapturedGraph | None:
@@ -58,14 +58,14 @@ def capture(runs_on: Stream, enqueue: Callable[[Stream], None], engines: Sequenc
     """
     if not runs_on.gpu.green_context:
         return None
-    prefers_primary = not runs_on.is_green or (engines and green_loss.is_at_stake(runs_on.gpu))
     with ExitStack() as locks:
         for engine in engines:  # first, since a thread that prepares a batch may need an engine's lock
             if not engine.is_shared:
                 locks.enter_context(engine.preparing)
         for engine in engines:
             locks.enter_context(engine.lock)
-        captured = _capture(runs_on.within(green=not (prefers_primary and green_loss.is_alone())), runs_on, enqueue)
+        in_primary = (engines or not runs_on.is_green) and green_loss.is_avoidable(runs_on.gpu)
+        captured = _capture(runs_on.within(green=not in_primary), runs_on, enqueue)
     return captured if captured and captured.upload() else None
 
 

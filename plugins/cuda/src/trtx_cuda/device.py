@@ -115,7 +115,13 @@ class CudaExecutable:
 
     @contextmanager
     def _alone(self) -> Iterator[Lane]:
-        with self._gpu, self._lanes.alone() as lane, green_loss.unlimited():
+        with self._gpu, self._lanes.alone() as lane:
+            yield lane
+
+    @contextmanager
+    def _for_timing(self) -> Iterator[Lane]:
+        with self._alone() as lane, green_loss.unlimited():
+            self._prepare_batch(lane)
             yield lane
 
     def flush(self) -> None:
@@ -130,13 +136,11 @@ class CudaExecutable:
                 self._finalizer()
 
     def device_seconds(self, repeats: int) -> list[float]:
-        with self._alone() as lane:
-            self._prepare_batch(lane)
+        with self._for_timing() as lane:
             return timing.device_seconds(lane, self._last_call(), repeats)
 
     def attribute(self, repeats: int) -> list[tuple[str, tuple[str, ...], float]]:
-        with self._alone() as lane:
-            self._prepare_batch(lane)
+        with self._for_timing() as lane:
             return timing.attribute(lane, self._last_call(), repeats)
 
     def prepare_batch(self) -> None:
@@ -155,8 +159,7 @@ class CudaExecutable:
         if not any(engine.dynamic and engine.kernels for engine in self._loaded.all_engines):
             return
         deadline = time.monotonic() + _SPECIALISING_SECONDS
-        with self._alone() as lane:
-            self._prepare_batch(lane)
+        with self._for_timing() as lane:
             timing.capture_anew(lane, self._last_call)
             while _is_busy() and time.monotonic() < deadline:
                 pass

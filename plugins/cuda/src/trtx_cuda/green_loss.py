@@ -23,17 +23,22 @@ _LOST_PER_NODE = 76 << 10  # as if each were a convolution
 _is_unlimited = ContextVar("is_unlimited", default=False)
 
 
-def is_at_stake(gpu: Gpu) -> bool:
+def _is_at_stake(gpu: Gpu) -> bool:
     return is_rtx() and gpu.capability >= (9, 0)
 
 
-def is_alone() -> bool:
+def _is_alone() -> bool:
     """Whether no other Python thread could synchronise the GPU, so that the primary context may be captured."""
     return all(one is threading.current_thread() or one.name.startswith(HELPER_NAME) for one in threading.enumerate())
 
 
+def is_avoidable(gpu: Gpu) -> bool:
+    """Whether engines are to be captured in the primary context."""
+    return _is_at_stake(gpu) and _is_alone()
+
+
 def may_capture_engines() -> bool:
-    return BUDGET.may_lose_more or _is_unlimited.get() or is_alone()
+    return BUDGET.may_lose_more or _is_unlimited.get() or _is_alone()
 
 
 @contextmanager
@@ -49,7 +54,7 @@ def unlimited() -> Iterator[None]:
 @contextmanager
 def counted(stream: Stream) -> Iterator[None]:
     """Around the queueing of an engine."""
-    if stream.captured is None or not stream.is_green or not is_at_stake(stream.gpu):
+    if stream.captured is None or not stream.is_green or not _is_at_stake(stream.gpu):
         yield
         return
     before, had_room = _count_nodes(stream), BUDGET.may_lose_more
