@@ -6,7 +6,7 @@ from dataclasses import replace
 from trtx._errors import TrtxError
 from trtx._net import tf32
 from trtx._net.tensorrt import is_rtx, logged_errors, trt
-from trtx._program.lost_results import count_lost_results
+from trtx._program.lost_results import loses_a_result
 from trtx._program.program import EngineStep, Program
 from trtx._program.settings import Settings
 
@@ -46,7 +46,7 @@ def _compile(step: EngineStep, settings: Settings, *, portable: bool) -> bytes:
         plan = builder.build_serialized_network(step.network.raw, config)
     if plan is None:
         raise TrtxError(explain(step, errors, "TensorRT cannot build the engine"))
-    if count_lost_results(plan := bytes(plan)):
+    if loses_a_result(plan := bytes(plan)):
         cause = (
             "one of its kernels leaves a result unwritten. That has been seen in long chains of integer arithmetic. "
             "Send such ops to the host with disable_ops."

@@ -12,7 +12,7 @@ _EMPTY = re.compile(rb'tensor=\{[^\n]*? dims=\{[^}]* 0 [^\n]*? name=("[^"]*")')
 _SPECIALISED = b"_com"  # ends the name of a kernel's second form, which is for the optimal shapes
 
 
-def count_lost_results(plan: bytes) -> int:
+def loses_a_result(plan: bytes) -> bool:
     kernels = {name: (_names(arguments), _names(outputs)) for name, arguments, outputs in _KERNEL.findall(plan)}
     lost = set()
     for name, parameters, body in _SOURCE.findall(plan):
@@ -21,7 +21,7 @@ def count_lost_results(plan: bytes) -> int:
         if len(variables) == len(arguments):
             used = {argument for argument, variable in zip(arguments, variables, strict=True) if variable in mentioned}
             lost |= set(outputs) - used
-    return len(lost - set(_EMPTY.findall(plan))) if lost else 0
+    return bool(lost) and not lost.issubset(_EMPTY.findall(plan))
 
 
 def _names(listed: bytes) -> list[bytes]:
