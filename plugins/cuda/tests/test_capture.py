@@ -2,7 +2,6 @@
 
 import importlib
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -118,29 +117,6 @@ def test_a_capture_that_fails_counts_too(machine, load, others, captured, monkey
     machine.driver.failing, others[:] = {"cuGraphInstantiate"}, ["neighbour"]
     check(load(), *range(4, 10))
     assert captured == [True] * 6
-
-
-def test_no_other_lane_can_enter_an_engine_until_cuda_has_done_with_its_capture(machine, monkeypatch):
-    run = machine.load("a = engine x", machine.loop("y = a -> s: c t", "t = engine s", "c = small t"))
-    engines, busy = run.executable._loaded.all_engines, []
-    with ThreadPoolExecutor(1) as other:
-
-        def look(graph):
-            busy.extend(other.map(lambda engine: (engine.is_busy, engine.preparing.locked()), engines))
-
-        monkeypatch.setattr("cuda.bindings.driver.cuGraphDestroy", look)
-        assert run(x=[5])["y"].tolist() == [10]
-        look(None)
-    assert busy == [(True, True)] * 2 + [(False, False)] * 2
-
-
-def test_a_capture_waits_for_a_call_at_which_no_batch_is_being_prepared(machine, load):
-    run = load()
-    with run.executable._loaded.all_engines[1].preparing:
-        check(run, 4, 4)
-    assert machine.driver.calls["cuStreamBeginCapture"] == 0
-    check(run, 4, 4)
-    assert machine.driver.calls["cuGraphLaunch"] == 1
 
 
 def test_a_shape_is_captured_again_only_until_its_kernels_have_settled(machine, load, monkeypatch):

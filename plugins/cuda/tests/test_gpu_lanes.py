@@ -104,22 +104,24 @@ def test_calls_go_on_without_a_pause_while_new_batch_sizes_are_compiled(threads)
 
 
 @pytest.mark.slow
-def test_lanes_capture_the_same_shapes_again_and_again(monkeypatch):
+def test_the_lanes_of_two_models_capture_again_and_again(monkeypatch):
     from trtx_cuda.placement import Placement
 
+    monkeypatch.setattr("trtx_cuda.green_loss._LOST_PER_NODE", 0)  # or captures might stop, for later tests too
     launch = Placement.launch
     monkeypatch.setattr(Placement, "launch", lambda self, stream: (self.renew(), launch(self, stream)))
     inputs = [image(size, (size, *USUAL[1:])) for size in range(1, 5)]
     expected = [trtx.reference(GRAPH, {"x": x})["y"] for x in inputs]
 
-    def work(thread):
+    def work(model):
         for x, y in [*zip(inputs, expected, strict=True)] * 200:
             assert np.abs(model.run({"x": x})["y"] - y).max() < 1e-4
 
     shapes = {"x": (inputs[0].shape, inputs[1].shape, inputs[-1].shape)}
-    with trtx.compile(GRAPH, shapes=shapes) as model, ThreadPoolExecutor(4) as pool:
-        list(pool.map(work, range(4)))
-        assert len(model.executable._lanes.all) > 1
+    with trtx.compile(GRAPH, shapes=shapes) as first, trtx.compile(GRAPH, shapes=shapes) as second:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, [first, second] * 2))
+        assert all(len(model.executable._lanes.all) > 1 for model in (first, second))
 
 
 def test_threads_queue_calls_on_streams_of_their_own():

@@ -70,11 +70,13 @@ class Batches:
     def ask_for(self, batch: Batch) -> None:
         """Start to prepare it, unless another is under way. A size that matters is asked for again."""
         if batch not in self._ready and not (self._thread and self._thread.is_alive()):
-            self._thread = threading.Thread(target=self._prepare_aside, args=[batch], name="trtx-batch")
+            # A model's finalizer waits for this thread, which would deadlock if the collector ran it during a capture.
+            arguments = batch, self._account.forget()
+            self._thread = threading.Thread(target=self._prepare_aside, args=arguments, name="trtx-batch")
             self._thread.start()
 
     def wait(self) -> None:
-        if self._thread and self._thread is not threading.current_thread():  # the garbage collector may run there
+        if self._thread and self._thread is not threading.current_thread():  # the model's finalizer may run there
             self._thread.join()
 
     def close(self) -> None:
@@ -82,7 +84,7 @@ class Batches:
         for part in (self.context, self._helper, self._stream):
             part.close()
 
-    def _prepare_aside(self, batch: Batch) -> None:
+    def _prepare_aside(self, batch: Batch, kept_alive: object) -> None:
         try:
             with self.context.engine.preparing, self._loaded.gpu, self._account.growing():
                 if not self.context.engine.is_shared:

@@ -50,20 +50,21 @@ def stream_for_graphs(gpu: Gpu, *, has_engines: bool) -> Stream:
     return Stream(gpu, green=not (has_engines and green_loss.is_avoidable(gpu)))
 
 
-def capture(runs_on: Stream, enqueue: Callable[[Stream], None], engines: Sequence[Engine] = ()) -> CapturedGraph | None:
+def capture(
+    runs_on: Stream, enqueue: Callable[[Stream], None], engines: Sequence[Engine] = (), *, insists: bool = True
+) -> CapturedGraph | None:
     """What `enqueue` queues, as a graph that has not run yet; or None if that cannot be captured.
 
-    Events of TensorRT's own join the capture, and another lane may record them too. So none may enter the `engines`
-    until CUDA has done with the capture. They come in the program's order, in which all lanes take their locks.
+    Its `engines` come in the program's order, in which all lanes take their locks. Unless it `insists`, this raises
+    `BusyError` rather than wait while another thread's engine compiles kernels.
     """
     if not runs_on.gpu.green_context:
         return None
     with ExitStack() as locks:
-        for engine in engines:  # first, since a thread that prepares a batch may need an engine's lock
-            if not engine.is_shared:
-                locks.enter_context(engine.preparing)
         for engine in engines:
             locks.enter_context(engine.lock)
+        if engines:
+            locks.enter_context(runs_on.gpu.engine_gate.capturing(insists=insists))
         in_primary = (engines or not runs_on.is_green) and green_loss.is_avoidable(runs_on.gpu)
         captured = _capture(runs_on.within(green=not in_primary), runs_on, enqueue)
     return captured if captured and captured.upload() else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from trtx import Array, TrtxError
 from trtx.ext import Catalog, KernelStore, Program
-from trtx_cuda import forking, green_loss, timing
+from trtx_cuda import forking, timing
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.call import Call
 from trtx_cuda.driver import Gpu, gpu
@@ -15,6 +15,7 @@ from trtx_cuda.foreign import adopt
 from trtx_cuda.lane import Lane
 from trtx_cuda.lanes import Lanes
 from trtx_cuda.loaded import Loaded
+from trtx_cuda.placement import always_captured
 from trtx_cuda.shape_memory import BUDGET, Account
 from trtx_cuda.stopwatch import CudaStopwatch
 
@@ -120,7 +121,7 @@ class CudaExecutable:
 
     @contextmanager
     def _for_timing(self) -> Iterator[Lane]:
-        with self._alone() as lane, green_loss.unlimited():
+        with self._alone() as lane, always_captured():
             self._prepare_batch(lane)
             yield lane
 

@@ -11,6 +11,7 @@ from cuda.bindings import driver as bindings
 
 from trtx import TrtxError
 from trtx_cuda import forking
+from trtx_cuda.engine_gate import EngineGate
 
 
 class Gpu:
@@ -34,6 +35,7 @@ class Gpu:
             """It shares the primary context's memory and kernels, and holds the streams that are safe to capture."""
         self.green_lock = threading.Lock()
         """A green context may be current on only one thread at a time."""
+        self.engine_gate = EngineGate()
         self.kept: dict[str, Any] = {}
         """What closed models have left for later ones, oldest first."""
         self.tried: dict[str, bytes] = {}

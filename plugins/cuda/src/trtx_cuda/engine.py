@@ -42,10 +42,6 @@ class Engine:
             self.lock.release()
         return not is_free
 
-    @property
-    def is_preparing_aside(self) -> bool:
-        return not self.is_shared and self.preparing.locked()
-
     def share(self) -> None:
         """Before a further lane uses it. Nothing is then prepared aside, which is proven only beside one lane."""
         with self.preparing:
@@ -210,5 +206,7 @@ class BoundEngine:
             # TensorRT's own would be streams of the primary context, and would draw that into a green capture.
             if helpers := self.runner.engine.raw.num_aux_streams:
                 context.set_aux_streams(stream.helpers(helpers))
-            if not ready or not context.execute_async_v3(stream.handle):
+            with stream.gpu.engine_gate.queueing():
+                ready = ready and context.execute_async_v3(stream.handle)
+            if not ready:
                 raise TrtxError(explain(step, errors, "TensorRT cannot run the engine"))

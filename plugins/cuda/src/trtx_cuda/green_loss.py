@@ -8,7 +8,6 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 from cuda.bindings import driver as bindings
 
@@ -20,7 +19,6 @@ from trtx_cuda.transfer import HELPER_NAME
 
 _log = logging.getLogger("trtx.cuda")
 _LOST_PER_NODE = 76 << 10  # as if each were a convolution
-_is_unlimited = ContextVar("is_unlimited", default=False)
 
 
 def _is_at_stake(gpu: Gpu) -> bool:
@@ -38,17 +36,7 @@ def is_avoidable(gpu: Gpu) -> bool:
 
 
 def may_capture_engines() -> bool:
-    return BUDGET.may_lose_more or _is_unlimited.get() or _is_alone()
-
-
-@contextmanager
-def unlimited() -> Iterator[None]:
-    """For timing, which would mislead if some entrants had graphs and others not."""
-    token = _is_unlimited.set(True)
-    try:
-        yield
-    finally:
-        _is_unlimited.reset(token)
+    return BUDGET.may_lose_more or _is_alone()
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import pycuda.driver as pycuda
@@ -11,6 +13,7 @@ import pycuda.driver as pycuda
 from trtx_cuda import green_loss
 from trtx_cuda.call import Call
 from trtx_cuda.capture import CapturedGraph, capture
+from trtx_cuda.engine_gate import BusyError
 from trtx_cuda.loaded import Loaded
 from trtx_cuda.memory import Buffers
 from trtx_cuda.stage import Stage
@@ -18,6 +21,17 @@ from trtx_cuda.streams import Stream
 from trtx_cuda.transfer import Copy
 
 _REFRESH_SECONDS, _SETTLING_SECONDS = 0.2, 120
+_is_timed = ContextVar("is_timed", default=False)
+
+
+@contextmanager
+def always_captured() -> Iterator[None]:
+    """For timing, which would mislead if some entrants had graphs and others not."""
+    token = _is_timed.set(True)
+    try:
+        yield
+    finally:
+        _is_timed.reset(token)
 
 
 class UncapturedError(Exception):
@@ -88,12 +102,7 @@ class Placement:
             self._graph, self._due, self._not_before = None, self._uses + (not self.stage.controls), 0.0
         if self._uses >= self._due and time.monotonic() >= self._not_before and self._may_capture():
             self._run_directly(stream)  # TensorRT defers work to the first run, which is not captured
-            self._graph = capture(stream, self.enqueue, self.stage.engines)
-            self._changes = self._shape_changes()
-            # TensorRT-RTX starts a dynamic shape on generic kernels, and compiles better ones in the background.
-            may_improve = self.stage.dynamic and time.monotonic() < self._settled
-            self._due = 2 * self._uses + 8 if may_improve or not self._graph else math.inf
-            self._not_before = time.monotonic() + _REFRESH_SECONDS
+            self._capture(stream)
             if self.stage.controls:  # that first run took one turn of each loop, and both sides of each branch
                 if not self._graph:
                     raise UncapturedError
@@ -113,9 +122,21 @@ class Placement:
         engines = self.stage.engines
         if self._graph and any(engine.is_busy for engine in engines):
             return False  # a fresher graph is not worth a wait for another lane, which may be preparing a shape
-        if not self.stage.controls and any(engine.is_preparing_aside for engine in engines):
-            return False  # the capture would wait for that, and only loops and branches cannot run without one
-        return not engines or green_loss.may_capture_engines()
+        return not engines or _is_timed.get() or green_loss.may_capture_engines()
+
+    def _capture(self, stream: Stream) -> None:
+        insists = _is_timed.get() or bool(self.stage.controls and not self._graph)
+        try:
+            self._graph = capture(stream, self.enqueue, self.stage.engines, insists=insists)
+        except BusyError:
+            if not self._graph:
+                return  # so the next call tries again
+        else:
+            self._changes = self._shape_changes()
+            # TensorRT-RTX starts a dynamic shape on generic kernels, and compiles better ones in the background.
+            may_improve = self.stage.dynamic and time.monotonic() < self._settled
+            self._due = 2 * self._uses + 8 if may_improve or not self._graph else math.inf
+        self._not_before = time.monotonic() + _REFRESH_SECONDS
 
     def _run_directly(self, stream: Stream) -> None:
         with stream.uncaptured() as plain:

@@ -20,8 +20,7 @@ _FEWEST_SHAPES = 16  # so that models do not forget at every call, as when anoth
 
 class Budget:
     def __init__(self) -> None:
-        self._accounts: weakref.WeakKeyDictionary[Account, weakref.WeakMethod[Callable[[], bool]]]
-        self._accounts = weakref.WeakKeyDictionary()
+        self._accounts: weakref.WeakSet[Account] = weakref.WeakSet()
         self._limit = self._ceiling = self._lost = 0
         self._lock = threading.RLock()
         self.exceeded = False
@@ -33,8 +32,7 @@ class Budget:
         with self._lock:
             self._ceiling = allowed // _LARGEST_SHARE
             self._limit = min(wanted, self._ceiling)
-            account = Account(self)
-            self._accounts[account] = weakref.WeakMethod(forget)
+            self._accounts.add(account := Account(self, forget))
         return account
 
     @property
@@ -57,8 +55,8 @@ class Budget:
         """Have the models that hold the most forget their shapes, until the rest fit."""
         with self._lock:
             self.review()  # a model may have been closed since
-            for account, method in sorted(self._accounts.items(), key=lambda item: -item[0].nbytes):
-                if self.exceeded and account.shapes > 1 and (forget := method()):
+            for account in sorted(self._accounts, key=lambda account: -account.nbytes):
+                if self.exceeded and account.shapes > 1 and (forget := account.forget()):
                     if not forget():
                         return  # it is the next to go, when this or any other model is called again
                     self.review()
@@ -67,8 +65,10 @@ class Budget:
 class Account:
     """One model's share. Growth can hide in memory that was freed earlier, so shapes count at what they once took."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, forget: Callable[[], bool]) -> None:
         self._budget = budget
+        self.forget = weakref.WeakMethod(forget)
+        """Gives the model's method, which keeps the model alive for whoever holds it."""
         self.shapes = self.grown = 0
         self._bytes_per_shape = self._watchers = self._last_rss = 0
         self._lock = threading.Lock()
