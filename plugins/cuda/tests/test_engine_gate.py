@@ -92,11 +92,12 @@ def test_an_old_graph_serves_on_while_no_fresher_one_can_be_captured(machine, co
     assert since["cuGraphLaunch"] >= 30
 
 
-def test_a_loop_with_no_graph_waits_for_its_turn(machine, threads, compiling):
-    run = load_loop(machine)
+def test_a_loop_with_no_graph_waits_for_its_turn_and_holds_up_no_other_model(machine, threads, compiling):
+    run, third = load_loop(machine), machine.load("y = engine x")
     with compiling():
         call = threads.submit(run, x=[5])
         assert wait([call], GLANCE).not_done
+        assert third(x=[1])["y"].tolist() == [2]
         assert machine.driver.calls["cuStreamBeginCapture"] == 0
     assert call.result(PATIENCE)["y"].tolist() == [10]
     assert machine.driver.calls["cuGraphConditionalHandleCreate"] == 1
@@ -110,6 +111,46 @@ def test_timing_waits_for_its_graph(machine, threads, compiling):
         assert wait([timing], GLANCE).not_done
     timing.result(PATIENCE)
     assert machine.driver.calls["cuGraphLaunch"] == 6
+
+
+@pytest.fixture
+def gate(machine, monkeypatch):
+    monkeypatch.setattr("trtx_cuda.engine_gate._USUAL_SECONDS", PATIENCE)
+    return machine.device.activate().engine_gate
+
+
+@pytest.mark.parametrize(("first", "options"), [("queue", {"compiles": False}), ("capture", {"insists": False})])
+def test_a_capture_waits_for_usual_work_to_end(gate, threads, first, options):
+    def work():
+        capture = threads.submit(gate.capture, lambda: "graph", insists=False)
+        assert wait([capture], GLANCE).not_done
+        return capture
+
+    assert getattr(gate, first)(work, **options).result(PATIENCE) == "graph"
+
+
+def test_a_capture_does_not_wait_for_a_batch_to_be_prepared(machine, gate, threads):
+    batched, run = machine.load("y = batched x w"), machine.load("y = engine x")
+    entered, done = threading.Event(), threading.Event()
+    machine.on_size = lambda size: size != SLOW_SIZE or entered.set() or done.wait(PATIENCE)
+    batched(x=np.zeros(SLOW_SIZE), w=np.zeros(SLOW_SIZE))
+    assert entered.wait(PATIENCE)
+    before = machine.driver.calls["cuStreamBeginCapture"]
+    try:
+        assert threads.submit(run, x=[1]).result(PATIENCE / 2)["y"].tolist() == [2]
+        assert machine.driver.calls["cuStreamBeginCapture"] == before
+    finally:
+        done.set()
+
+
+@pytest.mark.parametrize(("first", "options"), [("queue", {"compiles": False}), ("capture", {"insists": True})])
+def test_an_interrupt_leaves_the_gate_open(gate, threads, first, options):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        getattr(gate, first)(interrupt, **options)
+    assert threads.submit(gate.capture, lambda: "graph", insists=False).result(PATIENCE / 2) == "graph"
 
 
 def test_a_dropped_model_lives_until_its_batch_is_prepared(machine):

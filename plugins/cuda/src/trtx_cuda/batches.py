@@ -72,7 +72,7 @@ class Batches:
         if batch not in self._ready and not (self._thread and self._thread.is_alive()):
             # A model's finalizer waits for this thread, which would deadlock if the collector ran it during a capture.
             arguments = batch, self._account.forget()
-            self._thread = threading.Thread(target=self._prepare_aside, args=arguments, name="trtx-batch")
+            self._thread = threading.Thread(target=self._prepare_aside, args=arguments, name="trtx-batch", daemon=False)
             self._thread.start()
 
     def wait(self) -> None:

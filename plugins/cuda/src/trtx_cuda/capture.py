@@ -7,6 +7,7 @@ launch. Engines can lose memory there, so a thread that is alone captures them i
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import pycuda.driver as pycuda
@@ -60,13 +61,12 @@ def capture(
     """
     if not runs_on.gpu.green_context:
         return None
+    in_primary = (engines or not runs_on.is_green) and green_loss.is_avoidable(runs_on.gpu)
+    work = partial(_capture, runs_on.within(green=not in_primary), runs_on, enqueue)
     with ExitStack() as locks:
         for engine in engines:
             locks.enter_context(engine.lock)
-        if engines:
-            locks.enter_context(runs_on.gpu.engine_gate.capturing(insists=insists))
-        in_primary = (engines or not runs_on.is_green) and green_loss.is_avoidable(runs_on.gpu)
-        captured = _capture(runs_on.within(green=not in_primary), runs_on, enqueue)
+        captured = runs_on.gpu.engine_gate.capture(work, insists=insists) if engines else work()
     return captured if captured and captured.upload() else None
 
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pycuda.driver as pycuda
@@ -101,7 +102,7 @@ class Context:
 
     def __init__(self, engine: Engine, stream: Stream, *, aside: bool = False) -> None:
         """One that is `aside` runs only batch sizes that the only lane avoids meanwhile, and must not hold it up."""
-        self.engine, self.step, self._stream = engine, engine.step, stream
+        self.engine, self.step, self._stream, self.is_aside = engine, engine.step, stream, aside
         self.lock = nullcontext() if aside else engine.lock
         self.raw = engine.create_context()
         self._profile = self._needed_bytes = 0
@@ -206,7 +207,6 @@ class BoundEngine:
             # TensorRT's own would be streams of the primary context, and would draw that into a green capture.
             if helpers := self.runner.engine.raw.num_aux_streams:
                 context.set_aux_streams(stream.helpers(helpers))
-            with stream.gpu.engine_gate.queueing():
-                ready = ready and context.execute_async_v3(stream.handle)
-            if not ready:
+            execute = partial(context.execute_async_v3, stream.handle)
+            if not ready or not stream.gpu.engine_gate.queue(execute, compiles=self.runner.is_aside):
                 raise TrtxError(explain(step, errors, "TensorRT cannot run the engine"))
