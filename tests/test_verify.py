@@ -40,7 +40,8 @@ def dense(size=0.4):
 def planted(type_, spoil, graph=None, *, rewrites=(), overrides=False):
     """A registry in which `spoil(net, result, *inputs, **attrs)` follows the op's real converter.
 
-    The fault is patched in, or comes from a package that overrides the op, which no rewrite then touches.
+    The fault is patched in, or comes from a package that overrides the op, which no rewrite then touches. That one
+    declares no form, so no fused kernel takes the place of its layers either.
     """
     real = installed().converters.get(type_)
 
@@ -58,7 +59,9 @@ def planted(type_, spoil, graph=None, *, rewrites=(), overrides=False):
 
         @trtx.hookimpl
         def trtx_converters(self):
-            return [replace(real, convert=convert, overrides=installed().package_of[type_])] if overrides else []
+            if not overrides:
+                return []
+            return [replace(real, convert=convert, traits=(), overrides=installed().package_of[type_])]
 
     registry = Registry({"planted": Plugin()})
     if real and not overrides:
