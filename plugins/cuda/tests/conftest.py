@@ -12,6 +12,7 @@ import re
 import sys
 import threading
 from collections import Counter, deque
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -614,6 +615,12 @@ class Machine:
         """The address of the structure in a capsule."""
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+
+
+@pytest.fixture
+def threads():
+    with ThreadPoolExecutor(8, "caller") as pool:
+        yield pool
 
 
 @pytest.fixture

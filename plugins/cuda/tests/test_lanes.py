@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,12 +13,6 @@ from trtx import TrtxError
 from trtx.ext import Overflow
 
 PATIENCE, GLANCE = 20, 0.05
-
-
-@pytest.fixture
-def threads():
-    with ThreadPoolExecutor(8, "caller") as pool:
-        yield pool
 
 
 @pytest.fixture
