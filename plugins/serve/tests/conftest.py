@@ -110,15 +110,26 @@ class Server:
     def reached(self):
         return (self.folder / "reached").read_text().split() if (self.folder / "reached").exists() else []
 
-    def processes(self):
+    def processes(self, named=""):
+        """Those with `named` in their command line. Ray's processes come and go while they are looked at."""
         import psutil
 
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("REACHED") == self.environment["REACHED"]:
+                is_own = process.environ().get("REACHED") == self.environment["REACHED"]
+                if is_own and named in " ".join(process.cmdline()):
                     found.append(process)
         return found
+
+    def replicas(self):
+        return self.processes("ServeReplica:trtx")
+
+    def sockets(self):
+        import psutil
+
+        own = {process.pid for process in self.processes()}
+        return [one for one in psutil.net_connections() if one.pid in own]
 
     def connect(self, port=None, seconds=60):
         return http.client.HTTPConnection("127.0.0.1", port or self.port, timeout=seconds)

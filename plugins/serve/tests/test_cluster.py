@@ -77,10 +77,6 @@ def cluster(new_server):
     return made
 
 
-def replicas(node):
-    return [one for one in node.processes() if "ServeReplica:trtx" in " ".join(one.cmdline())]
-
-
 def look_up(server, number):
     """The status, or None if the connection broke. An answer must be right."""
     body = json.dumps({"inputs": [{"name": "ids", "datatype": "INT64", "shape": [1, 1], "data": [number]}]})
@@ -96,7 +92,7 @@ def test_a_node_is_killed_under_load_and_service_goes_on(cluster, files, tmp_pat
     server = cluster.serve(shutil.copy(files["words"], tmp_path))
     server.until(lambda: "Ready" in server.log)
     (tmp_path / "words.trtx").unlink()  # no node has the file now
-    assert [len(replicas(node)) for node in (cluster.head, cluster.nodes[0])] == [1, 1]
+    assert [len(node.replicas()) for node in (cluster.head, cluster.nodes[0])] == [1, 1]
     statuses, done = [], threading.Event()
 
     def load(first):
@@ -123,13 +119,13 @@ def test_a_node_is_killed_under_load_and_service_goes_on(cluster, files, tmp_pat
             done.set()
     for client in clients:
         client.result()
-    assert len(replicas(node)) == 1
+    assert len(node.replicas()) == 1
     assert len(statuses) - Counter(statuses)[200] <= 3 * len(clients), Counter(statuses)
 
     server.process.terminate()
     assert server.process.wait(90) == 0, server.log
     left = ("ServeReplica", "ServeController", "ProxyActor")
-    server.until(lambda: not any(name in " ".join(one.cmdline()) for one in cluster.head.processes() for name in left))
+    server.until(lambda: not any(map(cluster.head.processes, left)))
 
 
 def test_it_leaves_the_applications_of_others_alone(cluster, files):
@@ -147,5 +143,5 @@ def test_it_leaves_the_applications_of_others_alone(cluster, files):
     assert (look_up(server, 3), server.ask("/")) == (200, (200, b"another's"))
     server.process.terminate()
     assert server.process.wait(90) == 0, server.log
-    server.until(lambda: not replicas(cluster.head))
+    server.until(lambda: not cluster.head.replicas())
     assert server.ask("/") == (200, b"another's")

@@ -1,4 +1,4 @@
-"""`trtx serve` on a cluster of its own, with the real tritonclient. The tests share a server, which the last stops."""
+"""`trtx serve` on a cluster of its own, with the real tritonclient. The first tests share one server."""
 
 import ipaddress
 import json
@@ -59,18 +59,13 @@ def finish(connection):
     return status
 
 
-def replicas(server):
-    return [process for process in server.processes() if "ServeReplica" in " ".join(process.cmdline())]
-
-
 def listeners(server):
-    found = ((one, socket_) for one in server.processes() for socket_ in one.net_connections())
-    addresses = {(one.pid, ipaddress.ip_address(own.laddr.ip)) for one, own in found if not own.raddr}
+    addresses = {(one.pid, ipaddress.ip_address(one.laddr.ip)) for one in server.sockets() if not one.raddr}
     return {(pid, str(getattr(address, "ipv4_mapped", None) or address)) for pid, address in addresses}
 
 
 def test_every_port_is_on_loopback_and_nothing_else_is_asked(server):
-    (replica,) = replicas(server)
+    (replica,) = server.replicas()
     assert {address for _, address in listeners(server)} == {"127.0.0.1"}
     assert {replica.pid, server.process.pid} < {pid for pid, _ in listeners(server)}
     assert server.reached == []
@@ -156,10 +151,10 @@ def test_a_second_server_does_not_share_the_port(server, new_server, files):
 
 
 def test_a_replica_that_is_killed_comes_back(server):
-    (replica,) = replicas(server)
+    (replica,) = server.replicas()
     replica.kill()
     server.until(lambda: server.ask(INFER, BODY)[0] == 200)
-    assert [one.pid for one in replicas(server)] != [replica.pid]
+    assert [one.pid for one in server.replicas()] != [replica.pid]
     assert {address for _, address in listeners(server)} == {"127.0.0.1"}
 
 
@@ -179,14 +174,78 @@ def test_sigterm_drains_and_leaves_no_process(server):
     Site("127.0.0.1", server.port, None, "simulator").check()  # the next can start at once
 
 
+def test_a_replica_gives_metrics_and_drains_from_its_first_answer(new_server, files):
+    server = new_server()
+    server.environment["RAY_SERVE_CONTROL_LOOP_INTERVAL_S"] = "2"  # a replica then listens long before Ray lists it
+    server.serve(files["rows"]).ready()
+    assert server.ask("/metrics")[1].count(b"trtx_requests_held{") == 1
+    drains(server, server.process.terminate)
+
+
+@pytest.mark.slow
+def test_sigterm_drains_a_replica_while_another_still_starts(new_server, files):
+    server = new_server().serve(files["rows"], "--replicas", 2)
+    server.until(server.replicas)[0].suspend()
+    drains(server.ready(), server.process.terminate)
+    assert "Ready" not in server.log
+
+
+@pytest.mark.slow
+def test_a_replica_that_comes_up_during_the_drain_takes_no_request(new_server, files):
+    server = new_server().serve(files["rows"], "--replicas", 2)
+    late = server.until(server.replicas)[0]
+    late.suspend()
+    held = half_sent(server.ready())
+    server.until(lambda: metric(server, "trtx_requests_held") == 1)
+    server.process.terminate()
+    server.until(lambda: server.ask(INFER, BODY)[0] == 503)
+    late.resume()
+    server.until(lambda: server.ask("/metrics")[1].count(b"trtx_requests_held{") == 2, 20)
+    server.until(lambda: {server.ask(INFER, BODY)[0] for _ in range(20)} == {503}, 5)
+    assert finish(held) == 200
+    assert server.process.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_sigterm_while_no_replica_is_up_ends_it_quietly(new_server, files):
+    server = new_server().serve(files["rows"])
+    server.until(lambda: "Ready" in server.log)
+    (first,) = server.replicas()
+    first.kill()
+    server.until(lambda: set(server.replicas()) - {first}).pop().suspend()
+    server.process.terminate()
+    assert server.process.wait(60) == 0, server.log
+    assert "Traceback" not in server.log
+
+
+@pytest.mark.slow
+def test_a_replica_that_hangs_does_not_hide_the_metrics_of_the_others(new_server, files):
+    server = new_server().serve(files["rows"], "--replicas", 2)
+    server.until(lambda: "Ready" in server.log)
+    connection = server.connect()
+
+    def scrape():
+        connection.request("GET", "/metrics")
+        response = connection.getresponse()
+        return response.status, response.read().count(b"trtx_requests_held{")
+
+    assert scrape() == (200, 2)
+    client = connection.sock.getsockname()
+    (other,) = (one for one in server.replicas() if client not in [own.raddr for own in one.net_connections()])
+    other.suspend()
+    assert scrape() == (200, 1)
+    other.resume()
+    connection.close()
+
+
 @pytest.mark.slow
 def test_the_port_is_held_before_a_replica_listens_and_only_that_port_is_open_to_others(new_server, files):
     server = new_server().serve(files["rows"], "--host", "0.0.0.0")
-    server.until(lambda: any("gcs_server" in " ".join(one.cmdline()) for one in server.processes()))
+    server.until(lambda: server.processes("gcs_server"))
     with pytest.raises(trtx.TrtxError, match="already in use"):
         Site("127.0.0.1", server.port, None, "simulator").check()
     server.ready()
-    sockets = (own for one in server.processes() for own in one.net_connections() if not own.raddr)
+    sockets = (one for one in server.sockets() if not one.raddr)
     assert {own.laddr.port for own in sockets if not own.laddr.ip.endswith("127.0.0.1")} == {server.port}
 
 
@@ -212,7 +271,7 @@ def test_replicas_share_the_requests_and_ctrl_c_drains(new_server, files, shared
 @pytest.mark.parametrize("waits_for", ["gcs_server", "ServeReplica"])
 def test_sigterm_while_it_starts_leaves_no_process(new_server, files, waits_for):
     server = new_server().serve(*files.values())
-    server.until(lambda: any(waits_for in " ".join(one.cmdline()) for one in server.processes()))
+    server.until(lambda: server.processes(waits_for))
     server.process.terminate()
     server.process.wait(60)
     server.until(lambda: not server.processes(), 10)

@@ -13,6 +13,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,7 +27,9 @@ from trtx.tooling import complain, say
 from trtx_serve._offers import Offer
 from trtx_serve._service import Limits
 
+_DEPLOYMENT = "trtx"
 _DRAIN_SECONDS = 30
+_DRAIN_POLL_SECONDS = 0.05
 _HEALTH_SECONDS = 2
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SPARE_REQUESTS = 64  # beyond a replica's limit, so that it can itself refuse, and answer for its health
@@ -84,17 +87,13 @@ class Site:
 
 def serve(offers: list[Offer], site: Site, limits: Limits) -> None:
     """Until SIGTERM or Ctrl-C. A second one ends the wait for the requests that are held."""
-    with deployed(offers, site, limits) as handle:
-        with suppress(KeyboardInterrupt):
-            threading.Event().wait()
-        complain("note", "Finishing the requests that are held.")
-        with suppress(TimeoutError):
-            handle.broadcast("drain").results(timeout_s=_DRAIN_SECONDS, return_exceptions=True)
+    with suppress(_Drained), deployed(offers, site, limits):
+        threading.Event().wait()
 
 
 @contextmanager
-def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[Any]:
-    """Gives the replicas' handle once all are ready. It empties `offers`, whose weights then lie in Ray's store."""
+def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[None]:
+    """Its block runs once all replicas are ready. It empties `offers`, whose weights then lie in Ray's store."""
     names = ", ".join(offer.name for offer in offers)
     with ExitStack() as stack:
         for number in _SIGNALS:
@@ -110,11 +109,12 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[Any]:
         device, placement = _placement(site)
         name = stack.enter_context(_application(site))
         stack.callback(_on_signals, signal.SIG_IGN)  # cleaning up is not to be cut short
+        stack.enter_context(_drained_on_a_signal(name))  # the first replicas answer while the others still start
         stored = ray.put(offers)
         offers.clear()
         deployment = ray.serve.deployment(
             Replica,
-            name="trtx",
+            name=_DEPLOYMENT,
             max_ongoing_requests=limits.requests + _SPARE_REQUESTS,
             max_queued_requests=limits.requests + _SPARE_REQUESTS,
             health_check_period_s=_HEALTH_SECONDS,
@@ -126,14 +126,37 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[Any]:
         try:
             listen = (site.host, site.port) if site.is_direct else None
             application = deployment.bind(stored, device, limits, environment, listen)
-            handle = ray.serve.run(application, name=name, route_prefix="/v2" if site.address else "/")
+            ray.serve.run(application, name=name, route_prefix="/v2" if site.address else "/")
         except (RuntimeError, ray.serve.exceptions.RayServeException) as error:
             raise TrtxError(_cause(error, ray.serve.status().applications.get(name))) from error
         count = placement["num_replicas"]
         say(f"Ready at {site.url}, with {count} replica{'s' * (count > 1)} of {names}.")
         sys.stdout.flush()
-        yield handle
-        ray.serve.delete(name)  # it lets the last answers go out
+        yield
+
+
+class _Drained(Exception):
+    """A signal has stopped the server in good order."""
+
+
+@contextmanager
+def _drained_on_a_signal(application: str) -> Iterator[None]:
+    from ray import serve
+
+    from trtx_serve._broadcasts import answers
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        complain("note", "Finishing the requests that are held.")
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        with suppress(KeyError):  # nothing is deployed yet
+            everyone = serve.get_deployment_handle(_DEPLOYMENT, application)
+            # Each round also reaches the replicas that have come up since the last.
+            while (left := deadline - time.monotonic()) > 0 and any(answers(everyone.broadcast("drain"), left)):
+                time.sleep(_DRAIN_POLL_SECONDS)
+        serve.delete(application)  # it lets the last answers go out
+        raise _Drained from None
 
 
 def _reserved(site: Site) -> socket.socket:

@@ -1,7 +1,9 @@
 """The process that Ray Serve keeps on each GPU. It holds every model, and takes its requests from HTTP."""
 
+import asyncio
 import os
 import traceback
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -15,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from trtx import TrtxError
 from trtx.tooling import complain
 from trtx_serve._batches import Arrays
+from trtx_serve._broadcasts import answers
 from trtx_serve._leaving import cancelled_on_leaving
 from trtx_serve._metrics import Metrics, Page
 from trtx_serve._offers import Offer
@@ -23,6 +26,7 @@ from trtx_serve._service import Limits, Reply, Service
 
 _CALLS_AT_ONCE = 2  # one is copied while the other runs. More would only make the batches smaller
 _METRICS_SECONDS = 5
+_LISTING_POLL_SECONDS = 0.05
 _CLIENT_HAS_LEFT = 499
 
 
@@ -38,12 +42,14 @@ class Replica:
     ) -> None:
         os.environ.update(environment)
         _keep_to_the_nodes_address()
+        self._context = serve.get_replica_context()
+        self._name = self._context.replica_id.unique_id
+        found: list[Offer] = ray.get(offers)
+        self._metrics = Metrics(self._name, [offer.name for offer in found])
+        self._service = Service([self._open(offer, device) for offer in found], limits, self._metrics.observe)
         if listen:
             _share_port(*listen, self._answer_directly)
-        self._context = serve.get_replica_context()
-        found: list[Offer] = ray.get(offers)
-        self._metrics = Metrics(self._context.replica_id.unique_id, [offer.name for offer in found])
-        self._service = Service([self._open(offer, device) for offer in found], limits, self._metrics.observe)
+            self._listing = asyncio.create_task(self._until_listed())
 
     async def __call__(self, request: Request) -> Response:
         method, path = request.method, request.scope["path"]
@@ -58,6 +64,8 @@ class Replica:
 
     async def _answer_directly(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":  # a WebSocket that gets no answer is refused
+            if not self._listing.done():
+                await asyncio.wait([self._listing])
             try:
                 with cancelled_on_leaving(receive) as read:
                     response = await self(Request(scope, read))
@@ -66,11 +74,13 @@ class Replica:
                 raise
             await response(scope, receive, send)
 
-    async def drain(self) -> None:
-        await self._service.drain()
+    async def drain(self) -> int:
+        """Refuses new requests from now on, and gives the number that it still holds."""
+        self._service.is_draining = True
+        return self._service.held
 
-    async def metrics(self) -> list[Any]:
-        return self._metrics.families(self._service.held)
+    async def metrics(self) -> dict[str, list[Any]]:
+        return {self._name: self._metrics.families(self._service.held)}
 
     async def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
@@ -86,10 +96,18 @@ class Replica:
             raise TrtxError(f"{offer.name}: {error}") from None
         return Served(offer, model, probe, _gather, partial(self._metrics.count_call, offer.name))
 
+    async def _until_listed(self) -> None:
+        """The port opens before Ray lists the replica. A request that it took then would be missed by the drain."""
+        while self._name not in await self._listed_metrics():
+            await asyncio.sleep(_LISTING_POLL_SECONDS)
+
+    async def _listed_metrics(self) -> dict[str, list[Any]]:
+        call = serve.get_deployment_handle(self._context.deployment, self._context.app_name).broadcast("metrics")
+        return dict(ChainMap(*await asyncio.to_thread(answers, call, _METRICS_SECONDS)))
+
     async def _all_metrics(self) -> Reply:
-        everyone = serve.get_deployment_handle(self._context.deployment, self._context.app_name)
-        answers = await everyone.broadcast("metrics").results_async(timeout_s=_METRICS_SECONDS, return_exceptions=True)
-        return Page([one for one in answers if isinstance(one, list)]).reply()
+        """A replica that is being stopped is no longer listed, and still gives its own."""
+        return Page((await self._listed_metrics() | await self.metrics()).values()).reply()
 
 
 def _gather(handler: Handler, most: int) -> Callable[[Arrays], Awaitable[Arrays | None]]:
