@@ -174,10 +174,14 @@ def test_sigterm_drains_and_leaves_no_process(server):
     Site("127.0.0.1", server.port, None, "simulator").check()  # the next can start at once
 
 
+def slow_to_list(server):
+    """Its replicas listen for up to 2 s before Ray lists them."""
+    server.environment["RAY_SERVE_CONTROL_LOOP_INTERVAL_S"] = "2"
+    return server
+
+
 def test_a_replica_gives_metrics_and_drains_from_its_first_answer(new_server, files):
-    server = new_server()
-    server.environment["RAY_SERVE_CONTROL_LOOP_INTERVAL_S"] = "2"  # a replica then listens long before Ray lists it
-    server.serve(files["rows"]).ready()
+    server = slow_to_list(new_server()).serve(files["rows"]).ready()
     assert server.ask("/metrics")[1].count(b"trtx_requests_held{") == 1
     drains(server, server.process.terminate)
 
@@ -191,8 +195,9 @@ def test_sigterm_drains_a_replica_while_another_still_starts(new_server, files):
 
 
 @pytest.mark.slow
-def test_a_replica_that_comes_up_during_the_drain_takes_no_request(new_server, files):
-    server = new_server().serve(files["rows"], "--replicas", 2)
+@pytest.mark.parametrize("flags", [(), ("--proxy",)], ids=["directly", "through the proxy"])
+def test_a_replica_that_comes_up_during_the_drain_takes_no_request(new_server, files, flags):
+    server = new_server().serve(files["rows"], "--replicas", 2, *flags)
     late = server.until(server.replicas)[0]
     late.suspend()
     held = half_sent(server.ready())
@@ -200,9 +205,23 @@ def test_a_replica_that_comes_up_during_the_drain_takes_no_request(new_server, f
     server.process.terminate()
     server.until(lambda: server.ask(INFER, BODY)[0] == 503)
     late.resume()
-    server.until(lambda: server.ask("/metrics")[1].count(b"trtx_requests_held{") == 2, 20)
-    server.until(lambda: {server.ask(INFER, BODY)[0] for _ in range(20)} == {503}, 5)
+
+    def both_have_refused():
+        assert server.ask(INFER, BODY)[0] == 503
+        return server.ask("/metrics")[1].count(b'status="503"') == 2
+
+    server.until(both_have_refused, 25)
     assert finish(held) == 200
+    assert server.process.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_a_replica_that_listens_but_is_not_listed_at_sigterm_drops_no_request(new_server, files):
+    server = slow_to_list(new_server()).serve(files["rows"])
+    held = server.until(lambda: half_sent(server))
+    server.process.terminate()
+    server.until(lambda: server.ask(INFER, BODY)[0] == 503, 20)
+    assert finish(held) in (200, 503)
     assert server.process.wait(60) == 0
 
 

@@ -280,13 +280,14 @@ def test_it_holds_only_so_many_requests_and_drains_those(client):
         await asyncio.sleep(0)
         assert "--max-queue" in (await client.send(path, request(x=X)))[1]["error"]
         assert (await client.send("/v2/health/ready"))[0] == 200
-        client.service.is_draining = True
-        assert client.service.held == 8
+        draining = asyncio.create_task(client.service.drain())
+        await asyncio.sleep(0.05)
+        assert not draining.done()
         assert [(await client.send(f"/v2/health/{kind}"))[0] for kind in ("ready", "live")] == [503, 200]
         for _ in held:
             rest.put_nowait(json.dumps(request(x=X)).encode())
+        await draining
         assert [(await one)[0] for one in held] == [200] * 8
-        assert client.service.held == 0
         assert "shutting down" in (await client.send(path, request(x=X)))[1]["error"]
 
     asyncio.run(scenario())

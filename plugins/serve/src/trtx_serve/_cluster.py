@@ -13,23 +13,20 @@ import socket
 import sys
 import tempfile
 import threading
-import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trtx import TrtxError
 from trtx.ext import installed, open_device
-from trtx.tooling import complain, say
+from trtx.tooling import say
 from trtx_serve._offers import Offer
 from trtx_serve._service import Limits
 
 _DEPLOYMENT = "trtx"
-_DRAIN_SECONDS = 30
-_DRAIN_POLL_SECONDS = 0.05
 _HEALTH_SECONDS = 2
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SPARE_REQUESTS = 64  # beyond a replica's limit, so that it can itself refuse, and answer for its health
@@ -87,7 +84,7 @@ class Site:
 
 def serve(offers: list[Offer], site: Site, limits: Limits) -> None:
     """Until SIGTERM or Ctrl-C. A second one ends the wait for the requests that are held."""
-    with suppress(_Drained), deployed(offers, site, limits):
+    with deployed(offers, site, limits):
         threading.Event().wait()
 
 
@@ -104,12 +101,13 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[None]:
         import ray
 
         from trtx_serve._replica import Replica
+        from trtx_serve._stopping import drained_on_a_signal
 
         _on_signals(signal.default_int_handler)  # only now, since Ray takes SIGTERM as it starts
         device, placement = _placement(site)
         name = stack.enter_context(_application(site))
         stack.callback(_on_signals, signal.SIG_IGN)  # cleaning up is not to be cut short
-        stack.enter_context(_drained_on_a_signal(name))  # the first replicas answer while the others still start
+        stack.enter_context(drained_on_a_signal(_DEPLOYMENT, name))  # some replicas answer while others still start
         stored = ray.put(offers)
         offers.clear()
         deployment = ray.serve.deployment(
@@ -133,30 +131,6 @@ def deployed(offers: list[Offer], site: Site, limits: Limits) -> Iterator[None]:
         say(f"Ready at {site.url}, with {count} replica{'s' * (count > 1)} of {names}.")
         sys.stdout.flush()
         yield
-
-
-class _Drained(Exception):
-    """A signal has stopped the server in good order."""
-
-
-@contextmanager
-def _drained_on_a_signal(application: str) -> Iterator[None]:
-    from ray import serve
-
-    from trtx_serve._broadcasts import answers
-
-    try:
-        yield
-    except KeyboardInterrupt:
-        complain("note", "Finishing the requests that are held.")
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        with suppress(KeyError):  # nothing is deployed yet
-            everyone = serve.get_deployment_handle(_DEPLOYMENT, application)
-            # Each round also reaches the replicas that have come up since the last.
-            while (left := deadline - time.monotonic()) > 0 and any(answers(everyone.broadcast("drain"), left)):
-                time.sleep(_DRAIN_POLL_SECONDS)
-        serve.delete(application)  # it lets the last answers go out
-        raise _Drained from None
 
 
 def _reserved(site: Site) -> socket.socket:

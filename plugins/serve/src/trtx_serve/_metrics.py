@@ -1,6 +1,7 @@
 """Prometheus metrics. Each replica counts its own, and any replica can show those of all."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -52,9 +53,10 @@ class Page:
         self._replicas = replicas
 
     def collect(self) -> Iterator[Any]:
-        for first, *others in zip(*self._replicas, strict=True):
-            first.samples += [sample for other in others for sample in other.samples]
-            yield first
+        for families in zip(*self._replicas, strict=True):
+            joined = copy(families[0])  # several pages may show the same families
+            joined.samples = [sample for family in families for sample in family.samples]
+            yield joined
 
     def reply(self) -> Reply:
         return Reply(200, generate_latest(self), {"content-type": CONTENT_TYPE_LATEST})

@@ -5,7 +5,7 @@ import os
 import traceback
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import ray
@@ -23,10 +23,11 @@ from trtx_serve._metrics import Metrics, Page
 from trtx_serve._offers import Offer
 from trtx_serve._served import Handler, Served
 from trtx_serve._service import Limits, Reply, Service
+from trtx_serve._stopping import is_stopping
 
 _CALLS_AT_ONCE = 2  # one is copied while the other runs. More would only make the batches smaller
 _METRICS_SECONDS = 5
-_LISTING_POLL_SECONDS = 0.05
+_LISTING_SECONDS = 0.05
 _CLIENT_HAS_LEFT = 499
 
 
@@ -42,16 +43,19 @@ class Replica:
     ) -> None:
         os.environ.update(environment)
         _keep_to_the_nodes_address()
+        if listen:
+            _share_port(*listen, self._answer_directly)
         self._context = serve.get_replica_context()
         self._name = self._context.replica_id.unique_id
         found: list[Offer] = ray.get(offers)
         self._metrics = Metrics(self._name, [offer.name for offer in found])
         self._service = Service([self._open(offer, device) for offer in found], limits, self._metrics.observe)
-        if listen:
-            _share_port(*listen, self._answer_directly)
-            self._listing = asyncio.create_task(self._until_listed())
+        self._is_listed = not listen  # Ray's proxy sends only to those that are
+        self._scrape: asyncio.Task[list[Any]] | None = None
 
     async def __call__(self, request: Request) -> Response:
+        if not self._opening.done():
+            await asyncio.shield(self._opening)
         method, path = request.method, request.scope["path"]
         try:
             if path in ("/metrics", "/v2/metrics") and method == "GET":
@@ -64,8 +68,6 @@ class Replica:
 
     async def _answer_directly(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":  # a WebSocket that gets no answer is refused
-            if not self._listing.done():
-                await asyncio.wait([self._listing])
             try:
                 with cancelled_on_leaving(receive) as read:
                     response = await self(Request(scope, read))
@@ -74,10 +76,11 @@ class Replica:
                 raise
             await response(scope, receive, send)
 
-    async def drain(self) -> int:
-        """Refuses new requests from now on, and gives the number that it still holds."""
-        self._service.is_draining = True
-        return self._service.held
+    async def note_listed(self) -> None:
+        self._is_listed = True
+
+    async def drain(self) -> None:
+        await self._service.drain()
 
     async def metrics(self) -> dict[str, list[Any]]:
         return {self._name: self._metrics.families(self._service.held)}
@@ -96,18 +99,26 @@ class Replica:
             raise TrtxError(f"{offer.name}: {error}") from None
         return Served(offer, model, probe, _gather, partial(self._metrics.count_call, offer.name))
 
-    async def _until_listed(self) -> None:
-        """The port opens before Ray lists the replica. A request that it took then would be missed by the drain."""
-        while self._name not in await self._listed_metrics():
-            await asyncio.sleep(_LISTING_POLL_SECONDS)
+    @cached_property
+    def _opening(self) -> asyncio.Task[None]:
+        return asyncio.create_task(self._wait_until_listed())
 
-    async def _listed_metrics(self) -> dict[str, list[Any]]:
-        call = serve.get_deployment_handle(self._context.deployment, self._context.app_name).broadcast("metrics")
-        return dict(ChainMap(*await asyncio.to_thread(answers, call, _METRICS_SECONDS)))
+    async def _wait_until_listed(self) -> None:
+        """The port opens before Ray lists the replica. A request that it took then would be missed by the drain."""
+        while not (self._is_listed or is_stopping(self._context.app_name)):
+            await asyncio.gather(self._ask_all("note_listed", _LISTING_SECONDS), asyncio.sleep(_LISTING_SECONDS))
+        if is_stopping(self._context.app_name):
+            await self.drain()
+
+    async def _ask_all(self, method: str, seconds: float) -> list[Any]:
+        everyone = serve.get_deployment_handle(self._context.deployment, self._context.app_name)
+        return await asyncio.to_thread(answers, everyone.broadcast(method), seconds)
 
     async def _all_metrics(self) -> Reply:
-        """A replica that is being stopped is no longer listed, and still gives its own."""
-        return Page((await self._listed_metrics() | await self.metrics()).values()).reply()
+        if not self._scrape or self._scrape.done():  # else scrapes would pile up behind a replica that hangs
+            self._scrape = asyncio.create_task(self._ask_all("metrics", _METRICS_SECONDS))
+        listed = await asyncio.shield(self._scrape)
+        return Page(ChainMap(await self.metrics(), *listed).values()).reply()  # one that Ray stops is not listed
 
 
 def _gather(handler: Handler, most: int) -> Callable[[Arrays], Awaitable[Arrays | None]]:

@@ -1,5 +1,6 @@
 """The paths of the Open Inference Protocol, and the limits on what is taken in. It knows nothing of Ray."""
 
+import asyncio
 import logging
 import time
 import zlib
@@ -40,8 +41,8 @@ class Service:
     def __init__(self, models: Sequence[Served], limits: Limits, observe: Callable[[str, int, float], None]) -> None:
         self.models = {model.name: model for model in models}
         self.held = 0
-        self.is_draining = False
         self._limits, self._observe = limits, observe
+        self._is_draining = False
 
     async def handle(self, method: str, path: str, headers: Mapping[str, str], body: AsyncIterable[bytes]) -> Reply:
         """The path is decoded already, and the headers' names are in lower case."""
@@ -63,6 +64,12 @@ class Service:
             return reply
         except _Refusal as refusal:
             return refusal.reply
+
+    async def drain(self) -> None:
+        """Refuse new requests, and wait for those that are held."""
+        self._is_draining = True
+        while self.held:
+            await asyncio.sleep(0.02)
 
     def _model(self, name: str) -> Served:
         if name not in self.models:
@@ -92,7 +99,7 @@ class Service:
         )
 
     def _is_ready(self, model: Served) -> bool:
-        return not self.is_draining and not model.fault
+        return not self._is_draining and not model.fault
 
     async def _observed(self, model: Served, headers: Mapping[str, str], body: AsyncIterable[bytes]) -> Reply:
         start = time.perf_counter()
@@ -111,7 +118,7 @@ class Service:
         return reply
 
     async def _infer(self, model: Served, headers: Mapping[str, str], body: AsyncIterable[bytes]) -> Reply:
-        if self.is_draining:
+        if self._is_draining:
             raise _Refusal(503, "The server is shutting down.")
         if self.held >= self._limits.requests:
             message = f"The server already holds {self.held} requests, which is its --max-queue. Try again soon."
