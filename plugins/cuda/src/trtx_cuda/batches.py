@@ -71,7 +71,7 @@ class Batches:
         """Start to prepare it, unless another is under way. A size that matters is asked for again."""
         if batch not in self._ready and not (self._thread and self._thread.is_alive()):
             # A model's finalizer waits for this thread, which would deadlock if the collector ran it during a capture.
-            arguments = batch, self._account.forget()
+            arguments = batch, self._account.keep_alive()
             self._thread = threading.Thread(target=self._prepare_aside, args=arguments, name="trtx-batch", daemon=False)
             self._thread.start()
 

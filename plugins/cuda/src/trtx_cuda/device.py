@@ -59,7 +59,7 @@ class CudaExecutable:
         with gpu:
             self._account = BUDGET.open(self._forget_shapes)
             self._loaded = Loaded(gpu, program, registry)
-            self._lanes = Lanes(self._loaded, self._account, self)
+            self._lanes = Lanes(self._loaded, self._account)
             # Also at exit, while CUDA is still there.
             self._finalizer = gpu.finalize(self, _release, self._loaded, self._lanes, self._account)
             try:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -103,7 +103,6 @@ class Context:
     def __init__(self, engine: Engine, stream: Stream, *, aside: bool = False) -> None:
         """One that is `aside` runs only batch sizes that the only lane avoids meanwhile, and must not hold it up."""
         self.engine, self.step, self._stream, self.is_aside = engine, engine.step, stream, aside
-        self.lock = nullcontext() if aside else engine.lock
         self.raw = engine.create_context()
         self._profile = self._needed_bytes = 0
         self._shapes: Shapes | None = None
@@ -111,6 +110,10 @@ class Context:
         self._resting: dict[frozenset[str], tuple[Any, int]] = {}
         self.changes = 0
         """How often its shapes have changed."""
+
+    @property
+    def lock(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.is_aside else self.engine.lock
 
     def bind(self, profile: int, shapes: Shapes) -> "BoundEngine":
         step, engine = self.step, self.engine

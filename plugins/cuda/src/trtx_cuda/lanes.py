@@ -5,7 +5,6 @@ import math
 import re
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -28,10 +27,10 @@ _OUT_OF_MEMORY = re.compile("out.?of.?memory", re.IGNORECASE)
 
 
 class Lanes:
-    """Every method needs the GPU to be current. The `owner` closes them, and is kept alive while a lane is made."""
+    """Every method needs the GPU to be current. The model closes them, and is kept alive while a lane is made."""
 
-    def __init__(self, loaded: Loaded, account: Account, owner: object) -> None:
-        self._loaded, self._account, self._owner = loaded, account, weakref.ref(owner)
+    def __init__(self, loaded: Loaded, account: Account) -> None:
+        self._loaded, self._account = loaded, account
         self.first = Lane(loaded, account)
         self._seats = Seats([self.first])
         self.all = self._seats.all
@@ -111,11 +110,12 @@ class Lanes:
     def _ask_for_lane(self) -> None:
         """Contexts take far longer to make than most calls take, so the call goes on waiting for any lane."""
         if not self._is_making and len(self.all) < self._most and time.monotonic() >= self._not_before:
-            self._maker = threading.Thread(target=self._make, args=[self._owner()], name="trtx-lane", daemon=False)
+            arguments = [self._account.keep_alive()]
+            self._maker = threading.Thread(target=self._make, args=arguments, name="trtx-lane", daemon=False)
             with suppress(RuntimeError):  # the process has too many threads, or is ending
                 self._maker.start()
 
-    def _make(self, owner: object) -> None:
+    def _make(self, kept_alive: object) -> None:
         try:
             with self._loaded.gpu, ExitStack() as undo:
                 if pycuda.mem_get_info()[0] < _SHARE_OF_FREE_MEMORY * max(lane.nbytes for lane in self.all):

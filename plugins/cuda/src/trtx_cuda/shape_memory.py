@@ -68,10 +68,13 @@ class Account:
     def __init__(self, budget: Budget, forget: Callable[[], bool]) -> None:
         self._budget = budget
         self.forget = weakref.WeakMethod(forget)
-        """Gives the model's method, which keeps the model alive for whoever holds it."""
         self.shapes = self.grown = 0
         self._bytes_per_shape = self._watchers = self._last_rss = 0
         self._lock = threading.Lock()
+
+    def keep_alive(self) -> object:
+        """The model lives as long as the result does. A thread that the model's finalizer waits for must hold it."""
+        return self.forget()
 
     @property
     def nbytes(self) -> int:
