@@ -277,7 +277,7 @@ def serving(served: Json) -> str:
 
     rows, verdicts, busiest = [], [], 0.0
     for workload, row in ((one, row) for one in SERVED for row in having(served, one.model, "ways")):
-        for way, by_clients in sorted(row["ways"].items()):
+        for way, by_clients in row["ways"].items():
             name = "with `--proxy`" if way == "proxy" else way.removeprefix("direct ")
             for clients, sides in by_clients.items():
                 times = number(sides["trtx"]["per_second"] / max(sides["peer"]["per_second"], 1))
