@@ -24,6 +24,9 @@ class PeerOffer(Offer):
         inputs = next(made_up(self.graph, {name: one.opt for name, one in self.settings.profiles[0].items()}))
         return _Lanes(self.stem, inputs, list(self.outputs)), None
 
+    def finish_warming(self, model: Any) -> None:
+        """Its one shape is static, and all its lanes have their graphs already."""
+
 
 class _Lanes:
     """Calls overlap on one engine. Each thread has a context, a stream and a captured graph of its own."""

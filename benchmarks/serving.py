@@ -68,6 +68,7 @@ def build_ours(workload: Workload, work: Path) -> Figures:
     flags = [f"{name}={sizes}" for name in trtx.load(workload.folder(work)).inputs]
     (offer,) = read_offers([workload.folder(work)], flags, MAX_BATCH, {"precision": "fp16"})
     with offer.warmed("cuda", lambda line: None)[0] as model:
+        offer.finish_warming(model)
         model.save(_file(work, workload, ".trtx"))
     return {}
 
@@ -165,7 +166,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="measure only the models with one of these texts in their name")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"))
-    parser.add_argument("--replicas", type=int, nargs="+", default=[1, 4, 6, 10], help="start a server with each of these")
+    parser.add_argument(
+        "--replicas", type=int, nargs="+", default=[1, 4, 6, 10], help="start a server with each of these"
+    )
     parser.add_argument("--seconds", type=float, default=2, help="how long each figure is measured")
     parser.add_argument("--build", action="store_true", help="only build. A later run takes what is built")
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("serving.json"))

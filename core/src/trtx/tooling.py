@@ -21,7 +21,7 @@ from trtx._model.samples import SAMPLES, sample
 from trtx._net.tf32 import leave_tf32, tf32_setting
 from trtx._plugins.devices import device_for_gpu
 from trtx._program.builder import build
-from trtx._program.device import Measurable, Racing
+from trtx._program.device import Measurable, Racing, Warming
 from trtx._program.program import UnexpectedShape
 from trtx._program.seats import Seats
 from trtx._program.settings import PRECISIONS, parse_bytes, unsized_inputs
@@ -55,6 +55,7 @@ __all__ = [
     "Racing",
     "Seats",
     "UnexpectedShape",
+    "Warming",
     "all_ops",
     "build",
     "case_files",

@@ -109,7 +109,13 @@ def test_the_lanes_of_two_models_capture_again_and_again(monkeypatch):
 
     monkeypatch.setattr("trtx_cuda.green_loss._LOST_PER_NODE", 0)  # or captures might stop, for later tests too
     launch = Placement.launch
-    monkeypatch.setattr(Placement, "launch", lambda self, stream: (self.renew(), launch(self, stream)))
+
+    def launch_without_a_graph(self, stream):
+        self._graph = None
+        self.renew()
+        launch(self, stream)
+
+    monkeypatch.setattr(Placement, "launch", launch_without_a_graph)
     inputs = [image(size, (size, *USUAL[1:])) for size in range(1, 5)]
     expected = [trtx.reference(GRAPH, {"x": x})["y"] for x in inputs]
 

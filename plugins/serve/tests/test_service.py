@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -383,3 +384,31 @@ def test_a_real_device_is_warmed_up_at_each_batch_size(opened, monkeypatch):
     )
     assert warm_up(model, offer.batching)["x"].shape == (1, 3)
     assert set(shapes) == {(1, 3), (2, 3), (3, 3), (4, 3)}
+
+
+@pytest.mark.parametrize(
+    ("changes", "concurrency", "warmed"),
+    [
+        ({}, 4, [(4, 2), (3, 2), (2, 2), (1, 2)]),
+        ({}, 1, [(4, 1), (3, 1), (2, 1), (1, 1)]),
+        ({"max_batch": 2}, 4, [(2, 1), (1, 1)]),
+        ({"refusal": "it mixes its samples"}, 4, [(2, 1)]),
+    ],
+)
+def test_calls_that_overlap_are_warmed_if_all_batch_sizes_are(opened, monkeypatch, changes, concurrency, warmed):
+    offer, model, _ = opened[0]
+    rows, done, run = [], [], model.executable.run
+
+    def warm(at_once):
+        done.append((rows[-1], at_once))
+        raise trtx.TrtxError("The GPU is out of memory.")  # which must not keep the server from starting
+
+    monkeypatch.setattr(type(model.device), "simulated", False)
+    monkeypatch.setattr(model, "concurrency", concurrency)
+    monkeypatch.setattr(
+        model.executable, "run", lambda x, *rest, **more: rows.append(len(x["x"])) or run(x, *rest, **more)
+    )
+    monkeypatch.setattr(model.executable, "warm", warm, raising=False)
+    monkeypatch.setattr(model.executable, "flush", lambda: done.append("stored"))
+    replace(offer, batching=replace(offer.batching, **changes)).finish_warming(model)
+    assert done == [*warmed, "stored"]

@@ -106,6 +106,14 @@ class Racing(Executable, Measurable, Protocol):
 
 
 @runtime_checkable
+class Warming(Protocol):
+    """An executable that has work to do for a shape even after its first call."""
+
+    def warm(self, at_once: int) -> None:
+        """Do that for so many calls like the last, which must have taken NumPy arrays and have had no padding."""
+
+
+@runtime_checkable
 class RunsFused(Device, Protocol):
     """A device that runs fused steps."""
 

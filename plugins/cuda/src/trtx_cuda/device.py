@@ -7,7 +7,7 @@ from typing import Any
 
 from trtx import Array, TrtxError
 from trtx.ext import Catalog, KernelStore, Program
-from trtx_cuda import forking, timing
+from trtx_cuda import forking, green_loss, timing
 from trtx_cuda.arrays import DeviceArray
 from trtx_cuda.call import Call
 from trtx_cuda.driver import Gpu, gpu
@@ -156,15 +156,28 @@ class CudaExecutable:
                 return
 
     def specialise(self) -> None:
-        """TensorRT-RTX does not say when it has done, so this waits until the process's other threads are idle."""
-        if not any(engine.dynamic and engine.kernels for engine in self._loaded.all_engines):
+        if self._specialises:
+            with self._for_timing() as lane:
+                timing.capture_anew(lane, self._last_call)
+                _wait_for_kernels()
+                timing.capture_anew(lane, self._last_call)
+
+    def warm(self, at_once: int) -> None:
+        """A context that meets a shape while another's kernels for it are being compiled is slow to get them."""
+        if self._loaded.all_engines and not green_loss.may_capture_ahead():
             return
-        deadline = time.monotonic() + _SPECIALISING_SECONDS
-        with self._for_timing() as lane:
-            timing.capture_anew(lane, self._last_call)
-            while _is_busy() and time.monotonic() < deadline:
-                pass
-            timing.capture_anew(lane, self._last_call)
+        with self._alone() as first:
+            has_kernels = self._specialises
+            timing.capture_anew(first, self._last_call)  # a replay would not ask TensorRT for the shape's kernels
+            for lane in self._lanes.made(at_once):
+                lane.run(self._last_call())
+                if has_kernels := has_kernels and _wait_for_kernels():
+                    for placement in timing.capture_anew(lane, self._last_call):
+                        placement.rest()
+
+    @property
+    def _specialises(self) -> bool:
+        return any(engine.dynamic and engine.kernels for engine in self._loaded.all_engines)
 
     def load_similar(self, program: Program) -> "CudaExecutable":
         with self._alone():
@@ -197,10 +210,15 @@ class _Unchanged:
         pass
 
 
-def _is_busy() -> bool:
-    before = time.process_time()
-    time.sleep(_GLANCE_SECONDS)
-    return time.process_time() - before > _GLANCE_SECONDS / 5
+def _wait_for_kernels() -> bool:
+    """TensorRT-RTX does not say when it has done, so this waits until the process is idle. False if it stays busy."""
+    deadline = time.monotonic() + _SPECIALISING_SECONDS
+    while time.monotonic() < deadline:
+        before = time.process_time()
+        time.sleep(_GLANCE_SECONDS)
+        if time.process_time() - before <= _GLANCE_SECONDS / 5:
+            return True
+    return False
 
 
 def _release(loaded: Loaded, lanes: Lanes, account: Account) -> None:

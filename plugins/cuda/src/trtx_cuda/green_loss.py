@@ -39,6 +39,11 @@ def may_capture_engines() -> bool:
     return BUDGET.may_lose_more or _is_alone()
 
 
+def may_capture_ahead() -> bool:
+    """Half of what may be lost is kept for the shapes that calls really have."""
+    return BUDGET.has_lost_little or _is_alone()
+
+
 @contextmanager
 def counted(stream: Stream) -> Iterator[None]:
     """Around the queueing of an engine."""

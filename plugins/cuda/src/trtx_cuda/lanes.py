@@ -57,6 +57,13 @@ class Lanes:
             self._wait_for_maker()
             yield self.first
 
+    def made(self, count: int) -> list[Lane]:
+        """The first so many, or as many as the GPU has room for. The caller must be `alone`."""
+        for _ in range(len(self.all), count):
+            self._ask_for_lane()
+            self._wait_for_maker()
+        return self.all[:count]
+
     def if_idle(self, work: Callable[[], object]) -> bool:
         def once_made() -> None:
             self._wait_for_maker()

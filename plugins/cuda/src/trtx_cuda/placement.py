@@ -116,7 +116,12 @@ class Placement:
 
     def renew(self) -> None:
         """Have the next launch capture the stage again."""
-        self._graph, self._due, self._not_before = None, 0, 0.0
+        self._due, self._not_before = 0, 0.0
+
+    def rest(self) -> None:
+        """TensorRT seems to have no better kernels to come. One late capture remains, in case that is mistaken."""
+        if self._graph:
+            self._not_before = self._settled
 
     def _may_capture(self) -> bool:
         engines = self.stage.engines

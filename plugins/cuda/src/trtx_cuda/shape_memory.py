@@ -39,6 +39,10 @@ class Budget:
     def may_lose_more(self) -> bool:
         return self._lost <= self._limit // _LOST_SHARE
 
+    @property
+    def has_lost_little(self) -> bool:
+        return 2 * self._lost <= self._limit // _LOST_SHARE
+
     def lose(self, nbytes: int) -> None:
         """Count memory that forgetting does not give back. It takes no lock, as `forget` may wait for this thread."""
         self._lost += nbytes

@@ -51,12 +51,13 @@ def _traced(lane: Lane, call: Call) -> list[Work]:
     return trace
 
 
-def capture_anew(lane: Lane, new_call: Callable[[], Call]) -> None:
-    """A graph holds the kernels that TensorRT had when it was captured."""
-    for work in _traced(lane, new_call()):
-        if isinstance(work, Placement) and work.stage.dynamic:
-            work.renew()
+def capture_anew(lane: Lane, new_call: Callable[[], Call]) -> list[Placement]:
+    """A graph holds the kernels that TensorRT had when it was captured. Returns the stages for which that matters."""
+    placements = [work for work in _traced(lane, new_call()) if isinstance(work, Placement) and work.stage.dynamic]
+    for placement in placements:
+        placement.renew()
     lane.run(new_call())
+    return placements
 
 
 def _again(lane: Lane, call: Call, work: Work, launch: Callable[[Placement], None]) -> None:

@@ -1,15 +1,17 @@
 """Which requests run as one call, and the calls that warm a model up for them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from trtx import Array, Graph, Model, TrtxError
 from trtx.ext import Range
-from trtx.tooling import SAMPLES, Racing, sample, submit_joined
+from trtx.tooling import SAMPLES, Racing, Warming, sample, submit_joined
 
 Arrays = Mapping[str, Array]
 Shapes = Mapping[str, tuple[int, ...]]
+CALLS_AT_ONCE = 2  # one is copied while the other runs. More would only make the batches smaller
 
 
 def is_out_of_memory(error: TrtxError) -> bool:
@@ -70,15 +72,40 @@ def made_up(graph: Graph, shapes: Shapes) -> Iterator[dict[str, Array]]:
 def warm_up(model: Model, batching: Batching) -> Arrays | None:
     """Run each batch size that joining can make, as a new one may stall a call. Returns inputs that ran, if any did."""
     valid = None
-    for shapes in _warm_shapes(batching, simulated=model.device.simulated):
+    for inputs in _run_each(model, _warm_shapes(batching, simulated=model.device.simulated)):
+        valid = valid or inputs
+    return valid
+
+
+def finish_warming(model: Model, batching: Batching, at_once: int) -> None:
+    """Do ahead what the device would do during a model's first calls. That takes memory, so open other models first."""
+    if not isinstance(model.executable, Warming):
+        return
+    if batching.refusal or batching.most < batching.largest:
+        at_once = 1  # other batch sizes may come, and the device pads those only until calls have overlapped
+    distinct = {tuple(one.items()): one for one in _warm_shapes(batching, simulated=model.device.simulated)}
+    for _ in _run_each(model, sorted(distinct.values(), key=_elements, reverse=True)):  # so no buffer is outgrown
+        with suppress(TrtxError):
+            model.executable.warm(min(at_once, model.concurrency))
+    model.executable.flush()  # the process may be killed, and never close the model
+
+
+def _run_each(model: Model, all_shapes: Iterable[Shapes]) -> Iterator[Arrays]:
+    """Gives the inputs that have just run, for the shapes at which any do."""
+    for shapes in all_shapes:
         for inputs in made_up(model.graph, shapes):
-            with suppress(TrtxError):
+            try:
                 submit_joined(model, [inputs]).result()
                 if isinstance(model.executable, Racing):  # the call was padded, which calls that overlap are not
                     model.executable.prepare_batch()
-                valid = valid or inputs
-                break
-    return valid
+            except TrtxError:
+                continue
+            yield inputs
+            break
+
+
+def _elements(shapes: Shapes) -> int:
+    return sum(map(math.prod, shapes.values()))
 
 
 def _warm_shapes(batching: Batching, *, simulated: bool) -> Iterator[Shapes]:

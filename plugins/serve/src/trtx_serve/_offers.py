@@ -22,7 +22,7 @@ from trtx.tooling import (
     unsized_inputs,
     why_not_joined,
 )
-from trtx_serve._batches import Arrays, Batching, made_up, warm_up
+from trtx_serve._batches import CALLS_AT_ONCE, Arrays, Batching, finish_warming, made_up, warm_up
 from trtx_serve._protocol import DATATYPES
 
 Shapes = Mapping[str, Sequence[Range]]
@@ -63,6 +63,9 @@ class Offer:
         model = self.open(device, progress)
         progress("Warming up")
         return model, warm_up(model, self.batching)
+
+    def finish_warming(self, model: Model) -> None:
+        finish_warming(model, self.batching, CALLS_AT_ONCE)
 
     def valid_sample(self) -> tuple[dict[str, Array], dict[str, Array]] | None:
         """The smallest inputs, with values that the reference takes, and their outputs."""

@@ -14,9 +14,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from trtx import TrtxError
+from trtx import Model, TrtxError
 from trtx.tooling import complain
-from trtx_serve._batches import Arrays
+from trtx_serve._batches import CALLS_AT_ONCE, Arrays
 from trtx_serve._broadcasts import answers
 from trtx_serve._leaving import cancelled_on_leaving
 from trtx_serve._metrics import Metrics, Page
@@ -25,7 +25,6 @@ from trtx_serve._served import Handler, Served
 from trtx_serve._service import Limits, Reply, Service
 from trtx_serve._stopping import is_stopping
 
-_CALLS_AT_ONCE = 2  # one is copied while the other runs. More would only make the batches smaller
 _METRICS_SECONDS = 5
 _LISTING_SECONDS = 0.05
 _CLIENT_HAS_LEFT = 499
@@ -49,7 +48,7 @@ class Replica:
         self._name = self._context.replica_id.unique_id
         found: list[Offer] = ray.get(offers)
         self._metrics = Metrics(self._name, [offer.name for offer in found])
-        self._service = Service([self._open(offer, device) for offer in found], limits, self._metrics.observe)
+        self._service = Service(self._open_all(found, device), limits, self._metrics.observe)
         self._is_listed = not listen  # Ray's proxy sends only to those that are
         self._scrape: asyncio.Task[list[Any]] | None = None
 
@@ -91,13 +90,12 @@ class Replica:
             if model.fault:
                 raise TrtxError(model.fault)
 
-    def _open(self, offer: Offer, device: str) -> Served:
-        try:
-            model, probe = offer.warmed(device, partial(complain, offer.name))
-        except TrtxError as error:
-            complain(offer.name, str(error))
-            raise TrtxError(f"{offer.name}: {error}") from None
-        return Served(offer, model, probe, _gather, partial(self._metrics.count_call, offer.name))
+    def _open_all(self, offers: list[Offer], device: str) -> list[Served]:
+        opened = [(offer, *_warmed(offer, device)) for offer in offers]
+        for offer, model, _ in opened:
+            offer.finish_warming(model)
+        count = self._metrics.count_call
+        return [Served(offer, model, probe, _gather, partial(count, offer.name)) for offer, model, probe in opened]
 
     @cached_property
     def _opening(self) -> asyncio.Task[None]:
@@ -121,10 +119,18 @@ class Replica:
         return Page(ChainMap(await self.metrics(), *listed).values()).reply()  # one that Ray stops is not listed
 
 
+def _warmed(offer: Offer, device: str) -> tuple[Model, Arrays | None]:
+    try:
+        return offer.warmed(device, partial(complain, offer.name))
+    except TrtxError as error:
+        complain(offer.name, str(error))
+        raise TrtxError(f"{offer.name}: {error}") from None
+
+
 def _gather(handler: Handler, most: int) -> Callable[[Arrays], Awaitable[Arrays | None]]:
     """No request waits for company. Those that come while enough batches are under way make the next."""
 
-    @serve.batch(max_batch_size=most, batch_wait_timeout_s=0, max_concurrent_batches=_CALLS_AT_ONCE)  # type: ignore[untyped-decorator]
+    @serve.batch(max_batch_size=most, batch_wait_timeout_s=0, max_concurrent_batches=CALLS_AT_ONCE)  # type: ignore[untyped-decorator]
     async def joined(requests: list[Arrays]) -> list[Arrays | None]:
         return await handler(requests)
 

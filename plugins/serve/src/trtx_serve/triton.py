@@ -12,7 +12,7 @@ import triton_python_backend_utils as backend
 import trtx
 from trtx import TrtxError
 from trtx.tooling import choose_profile, device_for_gpu, submit_joined, why_not_joined
-from trtx_serve._batches import Arrays, Batching, is_out_of_memory, warm_up
+from trtx_serve._batches import Arrays, Batching, finish_warming, is_out_of_memory, warm_up
 
 
 class TritonPythonModel:
@@ -27,6 +27,7 @@ class TritonPythonModel:
         refusal = why_not_joined(model.graph, model.settings) if config["max_batch_size"] else "Triton joins none"
         self._batching = Batching(model.settings.profiles, int(parameters["max_batch"]), refusal)
         warm_up(model, self._batching)
+        finish_warming(model, self._batching, at_once=1)
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
         inputs = [self._inputs(request) for request in requests]
