@@ -6,6 +6,7 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -178,6 +179,17 @@ def slow_to_list(server):
     """Its replicas listen for up to 2 s before Ray lists them."""
     server.environment["RAY_SERVE_CONTROL_LOOP_INTERVAL_S"] = "2"
     return server
+
+
+def test_a_replica_opens_all_its_models_before_warming_takes_any_memory(isolated):
+    from trtx_serve._replica import Replica
+
+    offers = Mock()
+    for offer in (offers.first, offers.second):
+        offer.warmed.return_value, offer.batching.most = (object(), None), 1
+    Replica._open_all(Mock(), [offers.first, offers.second], "cuda")
+    steps = [name for name, _, _ in offers.mock_calls]
+    assert steps == ["first.warmed", "second.warmed", "first.finish_warming", "second.finish_warming"]
 
 
 def test_a_replica_gives_metrics_and_drains_from_its_first_answer(new_server, files):
